@@ -1,0 +1,27 @@
+//! Index arithmetic. Nothing here does I/O or knows a format.
+
+pub mod grid;
+
+use crate::{Result, ensure, err};
+
+pub const MAX_AXES: usize = 32;
+
+/// The number of elements in an array of this shape, if it is within the stated limits.
+///
+/// Every shape passes through here once, so offsets computed from it later cannot overflow.
+pub fn checked_len(shape: &[u64], element_size: usize) -> Result<u64> {
+    ensure!(shape.len() <= MAX_AXES, "{} axes are more than the limit of {MAX_AXES}", shape.len());
+    let bytes = shape.iter().try_fold(element_size as u64, |bytes, &len| bytes.checked_mul(len.max(1)));
+    bytes.filter(|&bytes| bytes < 1 << 63).map(|_| shape.iter().product()).ok_or_else(|| {
+        err!("the shape {shape:?} of {element_size}-byte elements is past the limit of 2^63 bytes")
+    })
+}
+
+/// Elements from one index to the next on each axis, in C order.
+pub fn c_strides(shape: &[u64]) -> Vec<u64> {
+    let mut strides = vec![1; shape.len()];
+    for axis in (1..shape.len()).rev() {
+        strides[axis - 1] = strides[axis] * shape[axis];
+    }
+    strides
+}

@@ -1,0 +1,67 @@
+//! Local files. Each read opens its file and closes it, so descriptors follow the threads at work
+//! and not the number of files.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
+
+use super::{Backend, Entry, Part, Sighting, Stamp, changed, hash_of};
+use crate::{Result, ensure};
+
+impl Backend for PathBuf {
+    fn stat(&self) -> Result<Option<Sighting>> {
+        unless_absent(fs::metadata(self))?.map(sighting).transpose()
+    }
+
+    fn read(&self, parts: &mut [Part]) -> Result<Option<Sighting>> {
+        // Without O_NONBLOCK, opening a named pipe would wait for ever.
+        let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self);
+        let Some(file) = unless_absent(opened)? else { return Ok(None) };
+        let before = sighting(file.metadata()?)?;
+        ensure!(!before.stamp.is_folder, "it is a folder, not a file");
+        let read = parts.iter_mut().try_for_each(|(offset, buffer)| {
+            let held = before.stamp.size.saturating_sub(*offset).min(buffer.len() as u64);
+            file.read_exact_at(&mut buffer[..held as usize], *offset)
+        });
+        if sighting(file.metadata()?)?.stamp != before.stamp {
+            return Err(changed());
+        }
+        read?;
+        Ok(Some(before))
+    }
+
+    fn list(&self) -> Result<Option<Vec<Entry>>> {
+        let Some(entries) = unless_absent(fs::read_dir(self))? else { return Ok(None) };
+        let entries = entries.map(|entry| {
+            let entry = entry?;
+            let kind = entry.file_type()?;
+            let is_folder = kind.is_dir() || (kind.is_symlink() && entry.path().is_dir());
+            Ok(Entry { name: entry.file_name().to_string_lossy().into(), is_folder })
+        });
+        entries.collect::<Result<_>>().map(Some)
+    }
+}
+
+fn unless_absent<T>(result: io::Result<T>) -> Result<Option<T>> {
+    match result {
+        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
+        other => Ok(Some(other?)),
+    }
+}
+
+fn sighting(metadata: Metadata) -> Result<Sighting> {
+    ensure!(metadata.is_file() || metadata.is_dir(), "it is neither a regular file nor a folder");
+    let changed_at = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
+    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    // A second change within one tick of the filesystem's clock would leave the same stamp.
+    let tick = Duration::from_millis(if changed_at.subsec_nanos() == 0 { 2000 } else { 20 });
+    let stamp = Stamp {
+        size: metadata.len(),
+        modified: metadata.modified()?,
+        version: hash_of((metadata.dev(), metadata.ino(), changed_at)),
+        is_folder: metadata.is_dir(),
+    };
+    Ok(Sighting { stamp, settled: now.abs_diff(changed_at) > tick })
+}

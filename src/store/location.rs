@@ -1,0 +1,85 @@
+//! Where an object is.
+
+use std::fmt::{self, Display};
+use std::path::{Path, PathBuf};
+
+use super::Backend;
+use crate::{Result, ensure};
+
+/// How to reach an S3 store.
+#[derive(Clone, Debug, Default)]
+pub struct RemoteOptions {
+    pub endpoint: Option<String>,
+    pub region: Option<String>,
+    /// Ask the machine's role for credentials.
+    pub instance_credentials: bool,
+}
+
+/// A path or a URL. It prints with no secret in it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Location {
+    Local(PathBuf),
+}
+
+impl Location {
+    /// Reads a path or URL as a user wrote it. Relative paths start at `base`, and `~` is home.
+    pub fn parse(text: &str, base: &Path, _options: &RemoteOptions) -> Result<Self> {
+        ensure!(!Self::is_url(text), "URLs are not supported");
+        Ok(Self::Local(Self::local_path(text, base)))
+    }
+
+    pub fn is_url(text: &str) -> bool {
+        text.split_once("://").is_some_and(|(scheme, _)| scheme.chars().all(|c| c.is_ascii_alphanumeric()))
+    }
+
+    pub fn local_path(text: &str, base: &Path) -> PathBuf {
+        match (Path::new(text).strip_prefix("~"), std::env::home_dir()) {
+            (Ok(rest), Some(home)) => home.join(rest),
+            _ => base.join(text),
+        }
+    }
+
+    /// What lies at `key`, a relative path with slashes, in this folder.
+    pub fn join(&self, key: &str) -> Self {
+        match self {
+            Self::Local(path) => Self::Local(path.join(key)),
+        }
+    }
+
+    pub fn parent(&self) -> Option<Self> {
+        match self {
+            Self::Local(path) => path.parent().map(|parent| Self::Local(parent.into())),
+        }
+    }
+
+    /// The last part of the path.
+    pub fn name(&self) -> String {
+        match self {
+            Self::Local(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+        }
+    }
+
+    pub fn as_local(&self) -> Option<&Path> {
+        match self {
+            Self::Local(path) => Some(path),
+        }
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.as_local().is_none()
+    }
+
+    pub(super) fn backend(&self) -> &dyn Backend {
+        match self {
+            Self::Local(path) => path,
+        }
+    }
+}
+
+impl Display for Location {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self {
+            Self::Local(path) => path.display().fmt(f),
+        }
+    }
+}
