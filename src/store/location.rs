@@ -4,7 +4,8 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use super::Backend;
-use crate::{Result, ensure};
+use super::remote::Remote;
+use crate::Result;
 
 /// How to reach an S3 store.
 #[derive(Clone, Debug, Default)]
@@ -19,12 +20,15 @@ pub struct RemoteOptions {
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Location {
     Local(PathBuf),
+    Remote(Remote),
 }
 
 impl Location {
     /// Reads a path or URL as a user wrote it. Relative paths start at `base`, and `~` is home.
-    pub fn parse(text: &str, base: &Path, _options: &RemoteOptions) -> Result<Self> {
-        ensure!(!Self::is_url(text), "URLs are not supported");
+    pub fn parse(text: &str, base: &Path, options: &RemoteOptions) -> Result<Self> {
+        if Self::is_url(text) {
+            return Remote::parse(text, options).map(Self::Remote);
+        }
         Ok(Self::Local(Self::local_path(text, base)))
     }
 
@@ -43,12 +47,14 @@ impl Location {
     pub fn join(&self, key: &str) -> Self {
         match self {
             Self::Local(path) => Self::Local(path.join(key)),
+            Self::Remote(remote) => Self::Remote(remote.join(key)),
         }
     }
 
     pub fn parent(&self) -> Option<Self> {
         match self {
             Self::Local(path) => path.parent().map(|parent| Self::Local(parent.into())),
+            Self::Remote(remote) => remote.parent().map(Self::Remote),
         }
     }
 
@@ -56,12 +62,14 @@ impl Location {
     pub fn name(&self) -> String {
         match self {
             Self::Local(path) => path.file_name().unwrap_or_default().to_string_lossy().into(),
+            Self::Remote(remote) => remote.name(),
         }
     }
 
     pub fn as_local(&self) -> Option<&Path> {
         match self {
             Self::Local(path) => Some(path),
+            Self::Remote(_) => None,
         }
     }
 
@@ -69,9 +77,19 @@ impl Location {
         self.as_local().is_none()
     }
 
+    /// Whether this is `folder` or lies beneath it. Links in local paths must be resolved already.
+    pub fn is_within(&self, folder: &Self) -> bool {
+        match (self, folder) {
+            (Self::Local(path), Self::Local(folder)) => path.starts_with(folder),
+            (Self::Remote(remote), Self::Remote(folder)) => remote.is_within(folder),
+            _ => false,
+        }
+    }
+
     pub(super) fn backend(&self) -> &dyn Backend {
         match self {
             Self::Local(path) => path,
+            Self::Remote(remote) => remote,
         }
     }
 }
@@ -80,6 +98,7 @@ impl Display for Location {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self {
             Self::Local(path) => path.display().fmt(f),
+            Self::Remote(remote) => remote.fmt(f),
         }
     }
 }

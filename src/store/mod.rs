@@ -2,6 +2,7 @@
 
 mod local;
 mod location;
+mod remote;
 mod watch;
 
 use std::any::Any;
@@ -10,6 +11,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
 pub use self::location::{Location, RemoteOptions};
+pub use self::remote::redact;
 use self::watch::Watch;
 use crate::error::{Context, ErrorKind};
 use crate::stats::Stats;
