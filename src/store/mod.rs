@@ -1,5 +1,6 @@
 //! Byte ranges and change stamps, local or remote. It knows nothing of arrays.
 
+mod allow;
 mod local;
 mod location;
 mod remote;
@@ -10,6 +11,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::SystemTime;
 
+pub use self::allow::Allowed;
 pub use self::location::{Location, RemoteOptions};
 pub use self::remote::redact;
 use self::watch::Watch;
