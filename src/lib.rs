@@ -4,6 +4,7 @@
 compile_error!("arrayfs needs 64-bit little-endian Linux");
 
 pub mod codec;
+pub mod coordinates;
 pub mod dtype;
 pub mod error;
 pub mod index;

@@ -1,0 +1,4 @@
+//! The values along an axis: dates, latitudes and the like.
+
+pub mod calendar;
+pub mod time;

@@ -1,0 +1,193 @@
+//! Time axes as CF describes them: stored numbers to instants, and instants to and from ISO text.
+//! There are no leap seconds, and everything is in UTC.
+//!
+//! ```
+//! use arrayfs::coordinates::{calendar::Calendar, time::TimeUnits};
+//!
+//! let calendar = Calendar::parse("360_day")?;
+//! let units = TimeUnits::parse("hours since 2020-1-1", calendar)?.unwrap();
+//! let instant = units.integer(59 * 24 + 6);
+//! assert_eq!(calendar.iso(instant), "2020-02-30T06:00:00");
+//! assert!(calendar.period("2020-02")?.contains(&instant));
+//! # Ok::<(), arrayfs::Error>(())
+//! ```
+
+use std::ops::Range;
+
+use super::calendar::{Calendar, Date};
+use crate::error::Context;
+use crate::{Result, bail, ensure, err};
+
+const SECOND: i128 = 1_000_000_000;
+const MINUTE: i128 = 60 * SECOND;
+const HOUR: i128 = 60 * MINUTE;
+const DAY: i128 = 24 * HOUR;
+
+/// A moment, to the nanosecond. Two of one calendar compare exactly, whatever their units were.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Instant(i128);
+
+/// What the numbers on a time axis count, and from when.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct TimeUnits {
+    pub calendar: Calendar,
+    nanoseconds: i128,
+    reference: Instant,
+}
+
+impl TimeUnits {
+    /// Reads a `units` attribute. One that is not `UNIT since DATE` is no time, and gives `None`.
+    pub fn parse(units: &str, calendar: Calendar) -> Result<Option<Self>> {
+        let lower = units.to_ascii_lowercase();
+        let Some((unit, date)) = lower.split_once(" since ") else { return Ok(None) };
+        let context = || format!("the units {units:?}");
+        let nanoseconds = unit_len(unit.trim(), calendar).context(context)?;
+        let reference = calendar.period(date).context(context)?.start;
+        Ok(Some(Self { calendar, nanoseconds, reference }))
+    }
+
+    pub fn integer(&self, count: i64) -> Instant {
+        Instant(self.reference.0 + i128::from(count) * self.nanoseconds)
+    }
+
+    /// A float cannot hold 1/24 of a day, so this gives the roundest instant that it may stand for.
+    /// Otherwise one o'clock could fall in the hour before.
+    pub fn float(&self, count: f64) -> Result<Instant> {
+        ensure!((i64::MIN as f64..i64::MAX as f64).contains(&count), "{count:e} is not a time");
+        let unit = self.nanoseconds as f64;
+        let exact = self.integer(count as i64).0 + (count.fract() * unit).round() as i128;
+        // The floor allows for sums of rounded steps. In days it is about a microsecond.
+        let slack = (unit * ((count.abs().next_up() - count.abs()) / 2.0).max(1e-11)) as i128;
+        let rounded = [SECOND, 1_000_000, 1_000].map(|step| (exact + step / 2).div_euclid(step) * step);
+        Ok(Instant(rounded.into_iter().find(|round| (round - exact).abs() <= slack).unwrap_or(exact)))
+    }
+}
+
+fn unit_len(unit: &str, calendar: Calendar) -> Result<i128> {
+    let singular = unit.strip_suffix('s').filter(|stem| stem.len() > 1).unwrap_or(unit);
+    Ok(match singular {
+        "nanosecond" | "nanosec" | "nsec" | "ns" => 1,
+        "microsecond" | "microsec" | "usec" | "us" => 1_000,
+        "millisecond" | "millisec" | "msec" | "ms" => 1_000_000,
+        "second" | "sec" | "s" => SECOND,
+        "minute" | "min" => MINUTE,
+        "hour" | "hr" | "h" => HOUR,
+        "day" | "d" => DAY,
+        "month" if calendar == Calendar::Days360 => 30 * DAY,
+        "common_year" if calendar == Calendar::NoLeap => 365 * DAY,
+        "month" | "year" | "common_year" => bail!("{unit} have no agreed length in the {calendar} calendar"),
+        _ => bail!("{unit:?} is not a unit of time from nanoseconds to days"),
+    })
+}
+
+impl Calendar {
+    /// `2020-01-03T06:00:00`, with a fraction of a second if there is one.
+    pub fn iso(self, Instant(instant): Instant) -> String {
+        let Date { year, month, day } = self.date(instant.div_euclid(DAY));
+        let year = year - i128::from(year <= 0 && !self.has_year_zero());
+        let (sign, year) = (if year < 0 { "-" } else { "" }, year.abs());
+        let time = instant.rem_euclid(DAY);
+        let (hour, minute, second) = (time / HOUR, time % HOUR / MINUTE, time % MINUTE / SECOND);
+        let fraction = format!(".{:09}", time % SECOND);
+        let fraction = fraction.trim_end_matches("000").trim_end_matches('.');
+        format!("{sign}{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}")
+    }
+
+    /// All the time that a date stands for: a year for `2020`, an hour for `2020-01-03T06`. Leading
+    /// zeros are optional, a space may stand for the `T`, and a zone may follow.
+    pub fn period(self, date: &str) -> Result<Range<Instant>> {
+        let date = date.trim();
+        let Some(written) = Written::parse(&date.to_ascii_uppercase()) else {
+            return Err(err!("{date:?} is not a date").cure("write 2020, 2020-01 or 2020-01-03T06:30, say"));
+        };
+        self.period_of(&written).context(|| date)
+    }
+
+    fn period_of(self, written: &Written) -> Result<Range<Instant>> {
+        let &Written { year, month, day, time, precision, zone } = written;
+        ensure!(year != 0 || self.has_year_zero(), "there is no year 0 in the {self} calendar");
+        let year = year + i128::from(year < 0 && !self.has_year_zero());
+        let midnight =
+            |year, month, day| self.day_number(Date { year, month, day }).map(|number| number * DAY);
+        let start = midnight(year, month.unwrap_or(1), day.unwrap_or(1))? + time;
+        let end = match (month, day) {
+            (None | Some(12), None) => midnight(year + 1, 1, 1)?,
+            (Some(month), None) => midnight(year, month + 1, 1)?,
+            (_, Some(_)) => start + precision,
+        };
+        Ok(Instant(start - zone)..Instant(end - zone))
+    }
+}
+
+/// A date as text gives it, before any calendar judges it. Durations are in nanoseconds.
+struct Written {
+    year: i128,
+    month: Option<i128>,
+    day: Option<i128>,
+    /// Since midnight.
+    time: i128,
+    /// What one of the last digit given is worth, from the day down.
+    precision: i128,
+    /// How far the clock is ahead of UTC.
+    zone: i128,
+}
+
+impl Written {
+    fn parse(text: &str) -> Option<Self> {
+        let mut text = Cursor(text);
+        let year = if text.skip("-") { -text.number("", 6)? } else { text.number("", 6)? };
+        let (month, day) = (text.number("-", 2), text.number("-", 2));
+        let (mut time, mut precision) = (0, DAY);
+        let has_time = day.is_some() && (text.skip("T") || text.skip("_") || text.skip_spaces());
+        if has_time {
+            for (separator, unit, limit) in [("", HOUR, 24), (":", MINUTE, 60), (":", SECOND, 60)] {
+                let Some(count) = text.number(separator, 2) else { break };
+                (time, precision) = (time + (count < limit).then_some(count)? * unit, unit);
+            }
+        }
+        if precision == SECOND && text.skip(".") {
+            while let Some(digit) = text.number("", 1) {
+                (time, precision) = (time + digit * (precision / 10), (precision / 10).max(1));
+            }
+        }
+        let zone = if day.is_some() { text.zone()? } else { 0 };
+        text.0.is_empty().then_some(Self { year, month, day, time, precision, zone })
+    }
+}
+
+struct Cursor<'a>(&'a str);
+
+impl Cursor<'_> {
+    fn skip(&mut self, prefix: &str) -> bool {
+        self.0.strip_prefix(prefix).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn skip_spaces(&mut self) -> bool {
+        let any = self.skip(" ");
+        self.0 = self.0.trim_start();
+        any
+    }
+
+    /// Takes `prefix` and up to `digits` digits, or nothing.
+    fn number(&mut self, prefix: &str, digits: usize) -> Option<i128> {
+        let rest = self.0.strip_prefix(prefix)?;
+        let (number, rest) = rest.split_at(rest.bytes().take(digits).take_while(u8::is_ascii_digit).count());
+        number.parse().ok().inspect(|_| self.0 = rest)
+    }
+
+    /// Nothing, `Z`, `UTC`, `-6`, `+05:30`, `+0530`, `UTC+1`, or `0:00` after a space.
+    fn zone(&mut self) -> Option<i128> {
+        let spaced = self.skip_spaces();
+        let _ = self.skip("Z") || self.skip("UTC") || self.skip("GMT");
+        self.skip_spaces();
+        if self.0.is_empty() {
+            return Some(0);
+        }
+        let sign = if self.skip("-") { -1 } else { (self.skip("+") || spaced).then_some(1)? };
+        // In `-600` the hour has one digit.
+        let packed = self.0.len() == 3 && !self.0.contains(':');
+        let hours = self.number("", if packed { 1 } else { 2 })?;
+        let minutes = self.number(":", 2).or_else(|| self.number("", 2)).unwrap_or(0);
+        (hours < 24 && minutes < 60).then_some(sign * (hours * HOUR + minutes * MINUTE))
+    }
+}
