@@ -12,6 +12,7 @@ pub mod shuffle;
 mod stream;
 #[cfg(test)]
 mod tests;
+mod typed;
 pub(crate) mod zstd;
 
 use std::ops::Range;
@@ -20,6 +21,7 @@ pub use self::blosc::Blosc;
 pub use self::checksum::{Checksum, Place};
 pub use self::numeric::{Filter, Retype};
 pub use self::pipeline::Pipeline;
+use crate::dtype::Element;
 use crate::{Error, Result, bail, err};
 
 /// The bytes of a decoded chunk that a reader needs: sorted and disjoint ranges, or all of them.
@@ -69,6 +71,14 @@ pub enum Codec {
     Retype(Retype),
     /// Booleans, eight to a byte.
     PackBits,
+    Pcodec {
+        element: Element,
+        level: usize,
+    },
+    /// zfp pads each axis to a multiple of four, which grows a thin chunk by up to `padding` times.
+    Zfp {
+        padding: usize,
+    },
 }
 
 impl Codec {
@@ -92,6 +102,8 @@ impl Codec {
             Self::BitRound => "bitround",
             Self::Retype(retype) => retype.name(),
             Self::PackBits => "packbits",
+            Self::Pcodec { .. } => "pcodec",
+            Self::Zfp { .. } => "zfp",
         }
     }
 
@@ -103,8 +115,8 @@ impl Codec {
             Self::Header { len: header } => len.saturating_add(*header),
             Self::Retype(retype) => retype.encoded_len(len),
             Self::PackBits => len.div_ceil(8) + 1,
-            // The worst is deflate's fixed code, with nine bits a byte. A header may hold a name.
-            _ => len.saturating_add(len / 8 + 4096),
+            Self::Zfp { padding } => compressed_bound(len.saturating_mul(*padding)),
+            _ => compressed_bound(len),
         }
     }
 
@@ -147,6 +159,8 @@ impl Codec {
             }
             Self::Retype(retype) => retype.decode(encoded, out),
             Self::PackBits => numeric::unpack_bits(encoded, out),
+            Self::Pcodec { .. } => typed::decode_pcodec(encoded, out),
+            Self::Zfp { .. } => typed::decode_zfp(encoded, out),
             Self::Checksum(..) | Self::Header { .. } | Self::BitRound => copy(self.unwrap(encoded)?, out),
         }
     }
@@ -173,9 +187,15 @@ impl Codec {
             Self::Checksum(checksum, place) => Ok(checksum.attach(*place, decoded)),
             Self::Retype(retype) if retype.is_lossless() => retype.encode(decoded),
             Self::PackBits => Ok(numeric::pack_bits(decoded)),
+            Self::Pcodec { element, level } => typed::encode_pcodec(decoded, *element, *level),
             _ => bail!("the codec {} can be read but not written", self.name()),
         }
     }
+}
+
+/// The worst is deflate's fixed code, with nine bits a byte, after a header that holds a name.
+fn compressed_bound(len: usize) -> usize {
+    len.saturating_add(len / 8 + 4096)
 }
 
 pub(crate) fn cut_short() -> Error {

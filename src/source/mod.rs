@@ -2,6 +2,10 @@
 
 mod array;
 mod attribute;
+pub mod npy;
+pub mod npz;
+pub mod safetensors;
+pub mod zarr;
 
 pub use self::array::{Array, Chunk, ChunkIndex, Layout};
 pub use self::attribute::{Attribute, Attributes};

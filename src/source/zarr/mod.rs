@@ -1,0 +1,245 @@
+//! Zarr, versions 2 and 3. This file finds the metadata of a hierarchy's arrays and groups.
+
+mod attributes;
+mod codecs;
+mod fill;
+mod json;
+mod keys;
+mod shard;
+mod v2;
+mod v3;
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+pub use self::json::parse as parse_json;
+use super::{Array, Chunk, Container};
+use crate::Result;
+use crate::error::Context;
+use crate::store::{Location, Object, Store};
+
+const MAX_DOCUMENT_LEN: u64 = 256 << 20;
+
+/// An array, or a group with all that lies beneath it.
+pub struct Zarr {
+    store: Store,
+    folder: Location,
+    version: Version,
+    root: Node,
+    /// The copy of all the metadata that a remote group may hold. It saves requests, and lists a
+    /// store that cannot list itself. It may also be out of date, so local groups do without it.
+    consolidated: Option<(Object, Map<String, Value>)>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Version {
+    V2,
+    V3,
+}
+
+#[derive(Clone)]
+enum Node {
+    Array(Document),
+    Group,
+}
+
+/// Metadata, and the file that it came from.
+#[derive(Clone)]
+struct Document {
+    file: Object,
+    json: Arc<Value>,
+}
+
+/// The array or group in `folder`, or `None` if no Zarr metadata is there.
+pub fn open(store: &Store, folder: &Location) -> Result<Option<Zarr>> {
+    let read = |key| read_json(store, &folder.join(key));
+    let found = |version, root, consolidated| {
+        Ok(Some(Zarr { store: store.clone(), folder: folder.clone(), version, root, consolidated }))
+    };
+    if let Some((file, mut json)) = read("zarr.json")? {
+        let consolidated = take_members(&mut json, "/consolidated_metadata/metadata");
+        let consolidated = consolidated.filter(|_| folder.is_remote()).map(|members| (file.clone(), members));
+        return found(Version::V3, Node::of_v3(Document::new(file, json)), consolidated);
+    }
+    if let Some((file, json)) = read(".zarray")? {
+        return found(Version::V2, Node::Array(Document::new(file, json)), None);
+    }
+    if folder.is_remote()
+        && let Some((file, mut json)) = read(".zmetadata")?
+    {
+        return found(
+            Version::V2,
+            Node::Group,
+            take_members(&mut json, "/metadata").map(|members| (file, members)),
+        );
+    }
+    if store.stat(&folder.join(".zgroup"))?.is_some() {
+        found(Version::V2, Node::Group, None)
+    } else {
+        Ok(None)
+    }
+}
+
+/// The version 2 array with this `.zarray` and `.zattrs` (or null), whose chunks lie elsewhere
+/// than in a folder. `locate` finds one by its key, such as `0.3`.
+pub fn array_v2(
+    anchor: &Object,
+    zarray: &Value,
+    zattrs: &Value,
+    locate: impl Fn(&str) -> Result<Chunk> + Send + Sync + 'static,
+) -> Result<Array> {
+    let metadata = v2::Metadata::parse(zarray)?;
+    let chunks = keys::Lookup { keys: metadata.keys()?, locate };
+    metadata.array(anchor, zattrs, chunks)
+}
+
+impl Container for Zarr {
+    fn names(&self) -> Result<Vec<String>> {
+        let mut names = match (&self.root, &self.consolidated) {
+            (Node::Array(_), _) => vec![String::new()],
+            (Node::Group, None) => self.walk()?,
+            (Node::Group, Some((_, members))) => {
+                let name = |(key, json): (&String, &Value)| match self.version {
+                    Version::V2 => key.strip_suffix(".zarray").map(|name| name.trim_matches('/').into()),
+                    Version::V3 => (json["node_type"] == "array").then(|| key.trim_matches('/').into()),
+                };
+                members.iter().filter_map(name).collect()
+            }
+        };
+        names.sort_by(|a: &String, b| natord::compare(a, b));
+        Ok(names)
+    }
+
+    fn array(&self, name: &str) -> Result<Option<Array>> {
+        let name = name.trim_matches('/');
+        let node = match &self.root {
+            root if name.is_empty() => Some(root.clone()),
+            Node::Group if name.split('/').all(|part| part != "..") => self.node(name)?,
+            _ => None,
+        };
+        let Some(Node::Array(Document { file, json })) = node else { return Ok(None) };
+        let folder = if name.is_empty() { self.folder.clone() } else { self.folder.join(name) };
+        let mut array = match self.version {
+            Version::V2 => v2::array(&file, &json, &*self.attributes(name)?, &folder),
+            Version::V3 => v3::array(&file, &json, &folder),
+        }
+        .context(|| &folder)?;
+        let rank = array.dims.len();
+        if (2..=5).contains(&rank) && array.dims.iter().all(Option::is_none) {
+            array.dims = self.image_axes(name, rank).unwrap_or(array.dims);
+        }
+        Ok(Some(array))
+    }
+}
+
+impl Zarr {
+    /// The metadata file `name` of the node at `path`.
+    fn document(&self, path: &str, name: &str) -> Result<Option<Document>> {
+        let key = if path.is_empty() { name.into() } else { format!("{path}/{name}") };
+        if let Some((file, members)) = &self.consolidated {
+            if let Some(json) = members.get(if self.version == Version::V2 { key.as_str() } else { path }) {
+                return Ok(Some(Document::new(file.clone(), json.clone())));
+            }
+            // A node that was consolidated has no file that was left out.
+            if [".zarray", ".zgroup"].iter().any(|kind| members.contains_key(&key.replace(name, kind))) {
+                return Ok(None);
+            }
+        }
+        Ok(read_json(&self.store, &self.folder.join(&key))?.map(|(file, json)| Document::new(file, json)))
+    }
+
+    fn node(&self, path: &str) -> Result<Option<Node>> {
+        if self.version == Version::V3 {
+            return Ok(self.document(path, "zarr.json")?.map(Node::of_v3));
+        }
+        match self.document(path, ".zarray")? {
+            Some(document) => Ok(Some(Node::Array(document))),
+            None => Ok(self.document(path, ".zgroup")?.map(|_| Node::Group)),
+        }
+    }
+
+    /// The document that holds the attributes of the node at `path`, or null.
+    fn attributes(&self, path: &str) -> Result<Arc<Value>> {
+        let document = self.document(path, self.version.attributes_file())?;
+        Ok(document.map(|document| document.json).unwrap_or_default())
+    }
+
+    fn walk(&self) -> Result<Vec<String>> {
+        let (mut names, mut groups, mut visited) = (Vec::new(), vec![String::new()], HashSet::new());
+        while let Some(prefix) = groups.pop() {
+            let folder = self.folder.join(&prefix);
+            // Symbolic links may lead back to a group.
+            if let Some(path) = folder.as_local()
+                && !visited.insert(path.canonicalize().context(|| &folder)?)
+            {
+                continue;
+            }
+            for entry in self.store.list(&folder)?.into_iter().filter(|entry| entry.is_folder) {
+                let path = format!("{prefix}{}", entry.name);
+                match self.node(&path) {
+                    Ok(None) => {}
+                    Ok(Some(Node::Group)) => groups.push(path + "/"),
+                    // Damaged metadata is reported by `array`, and hides none of its neighbours.
+                    Ok(Some(Node::Array(_))) | Err(_) => names.push(path),
+                }
+            }
+        }
+        Ok(names)
+    }
+
+    /// The axes of an OME-Zarr image, which a group above its arrays names. That group may lie
+    /// outside what was opened, and out of reach, so failing to read it is no error.
+    fn image_axes(&self, name: &str, rank: usize) -> Option<Vec<Option<String>>> {
+        let levels = if self.folder.is_remote() { 1 } else { 2 };
+        let (mut within, mut folder, mut below) = (name, self.folder.clone(), Vec::new());
+        for _ in 0..levels {
+            let group = if !within.is_empty() {
+                let (parent, child) = within.rsplit_once('/').unwrap_or(("", within));
+                below.insert(0, child.to_owned());
+                within = parent;
+                self.attributes(within).ok()?
+            } else if folder.name().ends_with(".zarr") {
+                return None;
+            } else {
+                below.insert(0, folder.name());
+                folder = folder.parent()?;
+                let document = read_json(&self.store, &folder.join(self.version.attributes_file())).ok()?;
+                document.map(|(_, json)| json.into()).unwrap_or_default()
+            };
+            let attributes = if self.version == Version::V2 { &group } else { &group["attributes"] };
+            if let Some(axes) = attributes::image_axes(attributes, &below.join("/"), rank) {
+                return Some(axes);
+            }
+        }
+        None
+    }
+}
+
+impl Version {
+    fn attributes_file(self) -> &'static str {
+        if self == Self::V2 { ".zattrs" } else { "zarr.json" }
+    }
+}
+
+impl Node {
+    fn of_v3(document: Document) -> Self {
+        if document.json["node_type"] == "group" { Self::Group } else { Self::Array(document) }
+    }
+}
+
+impl Document {
+    fn new(file: Object, json: Value) -> Self {
+        Self { file, json: json.into() }
+    }
+}
+
+fn read_json(store: &Store, location: &Location) -> Result<Option<(Object, Value)>> {
+    let Some((file, bytes)) = store.document(location, MAX_DOCUMENT_LEN)? else { return Ok(None) };
+    Ok(Some((file, json::parse(&bytes).context(|| location)?)))
+}
+
+fn take_members(json: &mut Value, pointer: &str) -> Option<Map<String, Value>> {
+    json.pointer_mut(pointer)?.as_object_mut().map(std::mem::take)
+}
