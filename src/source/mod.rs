@@ -2,6 +2,7 @@
 
 mod array;
 mod attribute;
+pub mod kerchunk;
 pub mod npy;
 pub mod npz;
 pub mod safetensors;

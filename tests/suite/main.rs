@@ -1,4 +1,5 @@
 //! Integration tests, in one binary so that they link once.
 
 mod calendar;
+mod kerchunk;
 mod remote;

@@ -1,6 +1,6 @@
 //! Remote sources, against servers on loopback.
 
-mod server;
+pub mod server;
 mod store;
 
 fn noise(len: usize) -> Vec<u8> {
@@ -10,6 +10,6 @@ fn noise(len: usize) -> Vec<u8> {
 }
 
 #[track_caller]
-fn assert_mentions(text: &str, words: &[&str]) {
+pub fn assert_mentions(text: &str, words: &[&str]) {
     assert!(words.iter().all(|word| text.contains(word)), "{text:?} lacks one of {words:?}");
 }
