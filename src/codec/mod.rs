@@ -5,6 +5,7 @@ pub mod blosc;
 mod checksum;
 mod deflate;
 pub(crate) mod fastlz;
+pub mod hdf5;
 pub(crate) mod lz4;
 mod numeric;
 mod pipeline;
@@ -79,6 +80,7 @@ pub enum Codec {
     Zfp {
         padding: usize,
     },
+    Hdf5(hdf5::Filter),
 }
 
 impl Codec {
@@ -104,6 +106,7 @@ impl Codec {
             Self::PackBits => "packbits",
             Self::Pcodec { .. } => "pcodec",
             Self::Zfp { .. } => "zfp",
+            Self::Hdf5(filter) => filter.name(),
         }
     }
 
@@ -116,13 +119,18 @@ impl Codec {
             Self::Retype(retype) => retype.encoded_len(len),
             Self::PackBits => len.div_ceil(8) + 1,
             Self::Zfp { padding } => compressed_bound(len.saturating_mul(*padding)),
+            Self::Hdf5(filter) => compressed_bound(len).saturating_add(filter.overhead(len)),
             _ => compressed_bound(len),
         }
     }
 
     /// The bytes of scratch that decoding to `len` bytes needs.
     fn scratch(&self, len: usize) -> usize {
-        if matches!(self, Self::Blosc(_)) { len } else { 0 }
+        match self {
+            Self::Blosc(_) => len,
+            Self::Hdf5(filter) => filter.scratch(len),
+            _ => 0,
+        }
     }
 
     /// Whether the decoded bytes are a part of the encoded ones, so that `unwrap` finds them.
@@ -157,10 +165,11 @@ impl Codec {
                 }
                 Ok(out.len())
             }
+            Self::Hdf5(filter) => filter.decode(encoded, wanted, scratch, out),
             Self::Retype(retype) => retype.decode(encoded, out),
             Self::PackBits => numeric::unpack_bits(encoded, out),
             Self::Pcodec { .. } => typed::decode_pcodec(encoded, out),
-            Self::Zfp { .. } => typed::decode_zfp(encoded, out),
+            Self::Zfp { .. } => typed::decode_zfp(None, encoded, out),
             Self::Checksum(..) | Self::Header { .. } | Self::BitRound => copy(self.unwrap(encoded)?, out),
         }
     }

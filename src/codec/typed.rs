@@ -58,8 +58,8 @@ pub fn encode_pcodec(decoded: &[u8], element: Element, level: usize) -> Result<V
     }
 }
 
-/// The stream starts with zfp's full header.
-pub fn decode_zfp(encoded: &[u8], out: &mut [u8]) -> Result<usize> {
+/// The stream starts with zfp's full header, unless that is kept `apart`.
+pub fn decode_zfp(apart: Option<&[u8]>, encoded: &[u8], out: &mut [u8]) -> Result<usize> {
     fn decode<T: ZfpScalar + Pod>(
         dims: [usize; 4],
         out: &mut [u8],
@@ -71,8 +71,11 @@ pub fn decode_zfp(encoded: &[u8], out: &mut [u8]) -> Result<usize> {
             Ok(numbers.len())
         })
     }
-    let mut stream = ZfpBitStream::from_bytes(encoded).map_err(Error::new)?;
+    let mut stream = ZfpBitStream::from_bytes(apart.unwrap_or(encoded)).map_err(Error::new)?;
     let header = stream.read_header(ZfpHeaderMask::FULL).map_err(unsound)?;
+    if apart.is_some() {
+        stream = ZfpBitStream::from_bytes(encoded).map_err(Error::new)?;
+    }
     let (field, config) = header.metadata.zip(header.config).ok_or_else(damaged)?;
     let decompress = |field: &mut ZfpFieldMut| stream.decompress(&config, field).map_err(unsound);
     match field.scalar_type {

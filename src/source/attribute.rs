@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::dtype::Element;
+use crate::dtype::{DType, Element};
 
 pub type Attributes = BTreeMap<String, Attribute>;
 
@@ -20,5 +20,52 @@ pub struct Attribute {
 impl From<Value> for Attribute {
     fn from(value: Value) -> Self {
         Self { value, element: None }
+    }
+}
+
+impl Attribute {
+    /// From stored elements. One alone is a number, and a complex number counts as two.
+    pub fn numbers(dtype: DType, bytes: &[u8]) -> Self {
+        let numbers = bytes.chunks_exact(dtype.element.word_size()).map(|word| number(dtype, word));
+        Self { value: one_or_list(numbers), element: Some(dtype.element) }
+    }
+
+    /// From stored strings, each of which ends at its first zero byte if it has one.
+    pub fn texts(strings: impl IntoIterator<Item = impl AsRef<[u8]>>) -> Self {
+        let text = |bytes: &[u8]| {
+            String::from_utf8_lossy(bytes.split(|&byte| byte == 0).next().unwrap_or_default()).into()
+        };
+        one_or_list(strings.into_iter().map(|string| text(string.as_ref()))).into()
+    }
+}
+
+fn one_or_list(values: impl Iterator<Item = Value>) -> Value {
+    match <[Value; 1]>::try_from(values.collect::<Vec<_>>()) {
+        Ok([one]) => one,
+        Err(list) => list.into(),
+    }
+}
+
+fn number(dtype: DType, word: &[u8]) -> Value {
+    use Element::*;
+    let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
+    let bits = if dtype.big_endian { word.iter().fold(0, append) } else { word.iter().rfold(0, append) };
+    let unused = 64 - 8 * word.len();
+    let float = match dtype.element {
+        Bool => return (bits != 0).into(),
+        U8 | U16 | U32 | U64 => return bits.into(),
+        I8 | I16 | I32 | I64 | DateTime(_) | TimeDelta(_) => {
+            return ((bits << unused) as i64 >> unused).into();
+        }
+        F16 => half::f16::from_bits(bits as u16).to_f64(),
+        BF16 => half::bf16::from_bits(bits as u16).to_f64(),
+        F32 | C64 => f32::from_bits(bits as u32).into(),
+        F64 | C128 => f64::from_bits(bits),
+    };
+    match float {
+        f64::INFINITY => "Infinity".into(),
+        f64::NEG_INFINITY => "-Infinity".into(),
+        _ if float.is_nan() => "NaN".into(),
+        _ => float.into(),
     }
 }

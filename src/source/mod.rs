@@ -2,7 +2,9 @@
 
 mod array;
 mod attribute;
+pub mod hdf5;
 pub mod kerchunk;
+pub mod netcdf3;
 pub mod npy;
 pub mod npz;
 pub mod safetensors;

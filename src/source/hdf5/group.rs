@@ -1,0 +1,158 @@
+//! Groups: their links, however they are kept, and the paths that those make.
+
+use std::cmp::Ordering;
+
+use hdf5_reader::checksum::jenkins_lookup3;
+use hdf5_reader::messages::link_info;
+
+use super::btree::{self, OldNode, OldTree, Visited};
+use super::file::{File, is_undefined};
+use super::header::{Header, Kind};
+use super::heap::{FractalHeap, LocalHeap};
+use crate::{Result, bail, ensure};
+
+/// As many as HDF5's own library follows in one path.
+const MAX_SOFT_LINKS: usize = 16;
+
+pub struct Link {
+    pub name: String,
+    pub target: Target,
+}
+
+pub enum Target {
+    Hard(u64),
+    Soft(String),
+    /// An external link, or one of a kind that an application defined.
+    Elsewhere,
+}
+
+pub struct Found {
+    pub header: Header,
+    /// The groups that lead to it, from the root down.
+    pub groups: Vec<u64>,
+}
+
+pub fn find(file: &File, path: &str) -> Result<Option<Found>> {
+    let steps = |path: &str| -> Vec<String> {
+        path.rsplit('/').filter(|step| !matches!(*step, "" | ".")).map(Into::into).collect()
+    };
+    let root = || Header::read(file, file.root).map(|header| Found { header, groups: Vec::new() });
+    let (mut found, mut remaining, mut soft_links) = (root()?, steps(path), 0);
+    while let Some(name) = remaining.pop() {
+        let Some(link) = links(file, &found.header, Some(&name))?.pop() else { return Ok(None) };
+        match link.target {
+            Target::Hard(address) => {
+                found.groups.push(found.header.address);
+                found.header = Header::read(file, address)?;
+            }
+            Target::Soft(path) => {
+                soft_links += 1;
+                ensure!(soft_links <= MAX_SOFT_LINKS, "its path has more than {MAX_SOFT_LINKS} soft links");
+                remaining.extend(steps(&path));
+                if path.starts_with('/') {
+                    found = root()?;
+                }
+            }
+            Target::Elsewhere => bail!("{name:?} is an external link, which arrayfs does not follow"),
+        }
+    }
+    Ok(Some(found))
+}
+
+/// All the links of a group, or only the one of this name, which is found without a scan.
+pub fn links(file: &File, group: &Header, only: Option<&str>) -> Result<Vec<Link>> {
+    let mut links = match group.get(file, Kind::SymbolTable)? {
+        Some(table) => symbol_table(file, &table, only.map(str::as_bytes))?,
+        None => group.all(file, Kind::Link).map(|message| parse(file, &message?)).collect::<Result<_>>()?,
+    };
+    if let Some(info) = group.get(file, Kind::LinkInfo)? {
+        let info = file.parse(link_info::parse, &info)?;
+        if !is_undefined(info.fractal_heap_address, file.sizes.address) {
+            let mut heap = FractalHeap::open(file, info.fractal_heap_address)?;
+            btree::search(file, info.btree_name_index_address, by_name(file, 0, only), |record| {
+                let id = file.fields(record).skip(4)?.rest;
+                links.push(parse(file, &heap.get(id)?)?);
+                Ok(())
+            })?;
+        }
+    }
+    links.retain(|link| only.is_none_or(|name| link.name == name));
+    Ok(links)
+}
+
+/// Compares records that have a name's hash at `offset` with a name. With none, all are equal.
+pub fn by_name(file: &File, offset: u64, name: Option<&str>) -> impl Fn(&[u8]) -> Result<Ordering> {
+    let sought = name.map(|name| u64::from(jenkins_lookup3(name.as_bytes())));
+    move |record| {
+        let hash = file.fields(record).skip(offset)?.uint(4)?;
+        Ok(sought.map_or(Ordering::Equal, |sought| hash.cmp(&sought)))
+    }
+}
+
+pub fn tracks_creation_order(file: &File, group: &Header) -> Result<bool> {
+    let Some(info) = group.get(file, Kind::LinkInfo)? else { return Ok(false) };
+    Ok(file.parse(link_info::parse, &info)?.creation_order_tracked)
+}
+
+fn parse(file: &File, message: &[u8]) -> Result<Link> {
+    let mut fields = file.fields(message);
+    let flags = fields.skip(1)?.uint(1)?;
+    let optional = |flag: u64, len: u64| if flags & flag != 0 { len } else { 0 };
+    let (kind, creation_order, encoding) = (fields.uint(optional(8, 1))?, optional(4, 8), optional(16, 1));
+    let name = text(fields.skip(creation_order + encoding)?.counted(1 << (flags & 3))?);
+    let target = match kind {
+        0 => Target::Hard(fields.defined_address()?),
+        1 => Target::Soft(text(fields.counted(2)?)),
+        _ => Target::Elsewhere,
+    };
+    Ok(Link { name, target })
+}
+
+/// The links of a group in the oldest form: a B-tree, sorted by name, over lists of symbols.
+fn symbol_table(file: &File, message: &[u8], only: Option<&[u8]>) -> Result<Vec<Link>> {
+    let mut fields = file.fields(message);
+    let (root, heap) = (fields.defined_address()?, LocalHeap::open(file, fields.defined_address()?)?);
+    let (mut links, mut pending, mut visited) = (Vec::new(), vec![(root, None)], Visited::default());
+    while let Some((address, level)) = pending.pop() {
+        let node = OldNode::read(file, address, OldTree::Group, file.sizes.length, level)?;
+        for entry in node.entries() {
+            let mut fields = file.fields(entry);
+            let (child, last_name) = (fields.skip(file.sizes.length)?.defined_address()?, fields.length()?);
+            if let Some(name) = only
+                && name > &heap.name(last_name)?[..]
+            {
+                continue;
+            }
+            visited.enter(child)?;
+            match node.level {
+                0 => links.extend(symbols(file, child, &heap)?),
+                level => pending.push((child, Some(level - 1))),
+            }
+            if only.is_some() {
+                break;
+            }
+        }
+    }
+    Ok(links)
+}
+
+fn symbols(file: &File, address: u64, heap: &LocalHeap) -> Result<Vec<Link>> {
+    const SOFT_LINK: u64 = 2;
+    let count = file.fields(&file.read(address, 8)?).signature(b"SNOD\x01")?.skip(1)?.uint(2)?;
+    let symbol_size = file.sizes.length + file.sizes.address + 24;
+    let symbols = file.read(address + 8, count * symbol_size)?;
+    let link = |symbol| {
+        let mut fields = file.fields(symbol);
+        let (name, address) = (text(&heap.name(fields.length()?)?), fields.uint(file.sizes.address)?);
+        let target = match fields.uint(4)? {
+            SOFT_LINK => Target::Soft(text(&heap.name(fields.skip(4)?.uint(4)?)?)),
+            _ => Target::Hard(address),
+        };
+        Ok(Link { name, target })
+    };
+    symbols.chunks_exact(symbol_size as usize).map(link).collect()
+}
+
+fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into()
+}

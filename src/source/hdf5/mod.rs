@@ -1,0 +1,121 @@
+//! HDF5, and the formats built on it: NetCDF-4, NWB and MATLAB 7.3.
+//!
+//! Only what a request names is read, so an object that cannot be read never hides its neighbours.
+//! `hdf5-reader` supplies the checksum and the simpler messages. Its higher layers drop the bit
+//! layout of numbers, hide external links, misread large heaps and load whole indexes.
+
+mod attribute;
+mod btree;
+mod chunks;
+mod dataset;
+mod datatype;
+mod file;
+mod filters;
+mod group;
+mod header;
+mod heap;
+mod netcdf;
+
+use std::collections::{HashSet, VecDeque};
+
+use self::dataset::Dataset;
+use self::file::File;
+use self::group::{Found, Target};
+use self::header::{Header, Kind};
+use self::netcdf::{Dimensions, NON_COORDINATE_PREFIX};
+use super::{Array, Container};
+use crate::error::{Context, contain_panic};
+use crate::store::Object;
+use crate::{Result, ensure};
+
+const MAX_PATH_BYTES: usize = 1 << 16;
+
+pub struct Hdf5 {
+    file: File,
+    dimensions: Dimensions,
+}
+
+/// `None` if the file has no HDF5 signature, at its start or after a user block.
+pub fn open(object: &Object) -> Result<Option<Hdf5>> {
+    let Some(file) = File::open(object)? else { return Ok(None) };
+    if let Some(extension) = file.extension {
+        // With such an image, the metadata in its usual places may be out of date.
+        let cached = file.blame(Header::read(&file, extension))?.has(Kind::CacheImage);
+        ensure!(!cached, "{} has a metadata cache image, which arrayfs does not read", object.location());
+    }
+    Ok(Some(Hdf5 { file, dimensions: Dimensions::default() }))
+}
+
+impl Container for Hdf5 {
+    fn names(&self) -> Result<Vec<String>> {
+        self.file.blame(contain_panic(|| self.walk()))
+    }
+
+    fn array(&self, name: &str) -> Result<Option<Array>> {
+        self.file.blame(contain_panic(|| self.describe(name)).context(|| format!("dataset {name:?}")))
+    }
+}
+
+impl Hdf5 {
+    /// Follows hard links alone, and enters each group once, by its shortest path.
+    fn walk(&self) -> Result<Vec<String>> {
+        let mut names = Vec::new();
+        let mut entered = HashSet::from([self.file.root]);
+        let mut groups = VecDeque::from([(String::new(), self.file.root)]);
+        while let Some((prefix, group)) = groups.pop_front() {
+            for link in group::links(&self.file, &Header::read(&self.file, group)?, None)? {
+                let path =
+                    [&prefix, link.name.strip_prefix(NON_COORDINATE_PREFIX).unwrap_or(&link.name)].concat();
+                ensure!(path.len() <= MAX_PATH_BYTES, "a path is past the limit of {MAX_PATH_BYTES} bytes");
+                match link.target {
+                    Target::Hard(address) => match Header::read(&self.file, address) {
+                        Ok(header) if header.is_group() => {
+                            groups.extend(entered.insert(address).then(|| (path + "/", address)));
+                        }
+                        Ok(header) if matches!(self.is_array(&header), Ok(false)) => {}
+                        // What is damaged is listed, so that `array` gets to say what is wrong.
+                        _ => names.push(path),
+                    },
+                    Target::Soft(_) => {}
+                    Target::Elsewhere => names.push(path),
+                }
+            }
+        }
+        names.sort();
+        Ok(names)
+    }
+
+    fn is_array(&self, header: &Header) -> Result<bool> {
+        Ok(header.has(Kind::Layout) && !netcdf::is_bare_dimension(&self.file, header)?)
+    }
+
+    fn find_array(&self, path: &str) -> Result<Option<Found>> {
+        let (group, name) = path.rsplit_once('/').unwrap_or(("", path));
+        for path in [path, &format!("{group}/{NON_COORDINATE_PREFIX}{name}")] {
+            if let Some(found) = group::find(&self.file, path)?
+                && self.is_array(&found.header)?
+            {
+                return Ok(Some(found));
+            }
+        }
+        Ok(None)
+    }
+
+    fn describe(&self, path: &str) -> Result<Option<Array>> {
+        let Some(found) = self.find_array(path)? else { return Ok(None) };
+        let mut dataset = Dataset::read(&self.file, &found.header)?;
+        let attributes = attribute::read(&self.file, &found.header, None)?;
+        let axes = self.dimensions.of(&self.file, &found, &attributes, &dataset.space)?;
+        let shape: Vec<_> = axes.iter().map(|axis| axis.len).collect();
+        if shape != dataset.space.shape {
+            netcdf::fill_missing_records(&mut dataset, &shape)?;
+        }
+
+        let mut array = dataset.into_array(&self.file, &shape)?;
+        array.dims = axes.into_iter().map(|axis| axis.name).collect();
+        for attribute in netcdf::visible(&self.file, &attributes)? {
+            array.attributes.insert(attribute.name.clone(), attribute.value(&self.file)?);
+        }
+        Ok(Some(array))
+    }
+}
