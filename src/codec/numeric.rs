@@ -146,7 +146,8 @@ fn map<W: Wide>(from: (DType, &[u8]), to: (DType, &mut [u8]), mut work: impl FnM
     }
 }
 
-/// A type that arithmetic is done in. Conversions to and from it are C's.
+/// A type that arithmetic is done in. A value that does not fit an integer wraps, as it did in
+/// NumPy when it was written.
 trait Wide: Copy + Default {
     fn load(dtype: DType, bytes: &[u8], values: &mut [Self]);
     fn store(dtype: DType, values: &[Self], bytes: &mut [u8]);
@@ -154,9 +155,10 @@ trait Wide: Copy + Default {
 
 macro_rules! wide {
     ($wide:ty) => {
-        wide!($wide: I8 i8, I16 i16, I32 i32, U8 u8, U16 u16, U32 u32, U64 u64, F32 f32, F64 f64);
+        wide!($wide: I8 i8 i64, I16 i16 i64, I32 i32 i64, U8 u8 i64, U16 u16 i64, U32 u32 i64, U64 u64 i128,
+            F32 f32 f32, F64 f64 f64);
     };
-    ($wide:ty: $($element:ident $narrow:ty),+) => {
+    ($wide:ty: $($element:ident $narrow:ident $via:ident),+) => {
         impl Wide for $wide {
             fn load(dtype: DType, bytes: &[u8], values: &mut [Self]) {
                 match dtype.element {
@@ -169,7 +171,7 @@ macro_rules! wide {
 
             fn store(dtype: DType, values: &[Self], bytes: &mut [u8]) {
                 match dtype.element {
-                    $(Element::$element => store(dtype, values, bytes, |x| (x as $narrow).to_le_bytes()),)+
+                    $(Element::$element => store(dtype, values, bytes, |x| (x as $via as $narrow).to_le_bytes()),)+
                     Element::F16 => store(dtype, values, bytes, |x| f16::from_f64(x as f64).to_le_bytes()),
                     Element::BF16 => store(dtype, values, bytes, |x| bf16::from_f64(x as f64).to_le_bytes()),
                     _ => store(dtype, values, bytes, |x| (x as i64).to_le_bytes()),
