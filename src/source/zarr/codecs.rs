@@ -81,9 +81,8 @@ impl Chain {
             "pcodec" => Codec::Pcodec { element: self.dtype.element, level: config.integer("level", 8)? },
             "zfpy" => {
                 ensure!(chunk_shape.len() <= 4, "it takes at most 4 axes, not {}", chunk_shape.len());
-                Codec::Zfp {
-                    padding: chunk_shape.iter().map(|&len| (len + 3).div_ceil(len) as usize).product(),
-                }
+                let growth = chunk_shape.iter().map(|&len| len.next_multiple_of(4) as f64 / len as f64);
+                Codec::Zfp { padding: growth.product::<f64>().ceil() as usize }
             }
             _ => return Ok(None),
         }))

@@ -42,7 +42,8 @@ enum Version {
 #[derive(Clone)]
 enum Node {
     Array(Document),
-    Group,
+    /// With its `zarr.json`, in version 3.
+    Group(Option<Document>),
 }
 
 /// Metadata, and the file that it came from.
@@ -71,12 +72,12 @@ pub fn open(store: &Store, folder: &Location) -> Result<Option<Zarr>> {
     {
         return found(
             Version::V2,
-            Node::Group,
+            Node::Group(None),
             take_members(&mut json, "/metadata").map(|members| (file, members)),
         );
     }
     if store.stat(&folder.join(".zgroup"))?.is_some() {
-        found(Version::V2, Node::Group, None)
+        found(Version::V2, Node::Group(None), None)
     } else {
         Ok(None)
     }
@@ -99,8 +100,8 @@ impl Container for Zarr {
     fn names(&self) -> Result<Vec<String>> {
         let mut names = match (&self.root, &self.consolidated) {
             (Node::Array(_), _) => vec![String::new()],
-            (Node::Group, None) => self.walk()?,
-            (Node::Group, Some((_, members))) => {
+            (Node::Group(_), None) => self.walk()?,
+            (Node::Group(_), Some((_, members))) => {
                 let name = |(key, json): (&String, &Value)| match self.version {
                     Version::V2 => key.strip_suffix(".zarray").map(|name| name.trim_matches('/').into()),
                     Version::V3 => (json["node_type"] == "array").then(|| key.trim_matches('/').into()),
@@ -116,7 +117,7 @@ impl Container for Zarr {
         let name = name.trim_matches('/');
         let node = match &self.root {
             root if name.is_empty() => Some(root.clone()),
-            Node::Group if name.split('/').all(|part| part != "..") => self.node(name)?,
+            Node::Group(_) if name.split('/').all(|part| part != "..") => self.node(name)?,
             _ => None,
         };
         let Some(Node::Array(Document { file, json })) = node else { return Ok(None) };
@@ -137,13 +138,14 @@ impl Container for Zarr {
 impl Zarr {
     /// The metadata file `name` of the node at `path`.
     fn document(&self, path: &str, name: &str) -> Result<Option<Document>> {
-        let key = if path.is_empty() { name.into() } else { format!("{path}/{name}") };
+        let key_of = |name: &str| if path.is_empty() { name.into() } else { format!("{path}/{name}") };
+        let key = key_of(name);
         if let Some((file, members)) = &self.consolidated {
             if let Some(json) = members.get(if self.version == Version::V2 { key.as_str() } else { path }) {
                 return Ok(Some(Document::new(file.clone(), json.clone())));
             }
             // A node that was consolidated has no file that was left out.
-            if [".zarray", ".zgroup"].iter().any(|kind| members.contains_key(&key.replace(name, kind))) {
+            if [".zarray", ".zgroup"].iter().any(|kind| members.contains_key(&key_of(kind))) {
                 return Ok(None);
             }
         }
@@ -156,13 +158,16 @@ impl Zarr {
         }
         match self.document(path, ".zarray")? {
             Some(document) => Ok(Some(Node::Array(document))),
-            None => Ok(self.document(path, ".zgroup")?.map(|_| Node::Group)),
+            None => Ok(self.document(path, ".zgroup")?.map(|_| Node::Group(None))),
         }
     }
 
     /// The document that holds the attributes of the node at `path`, or null.
     fn attributes(&self, path: &str) -> Result<Arc<Value>> {
-        let document = self.document(path, self.version.attributes_file())?;
+        let document = match &self.root {
+            Node::Group(Some(root)) if path.is_empty() => Some(root.clone()),
+            _ => self.document(path, self.version.attributes_file())?,
+        };
         Ok(document.map(|document| document.json).unwrap_or_default())
     }
 
@@ -180,7 +185,7 @@ impl Zarr {
                 let path = format!("{prefix}{}", entry.name);
                 match self.node(&path) {
                     Ok(None) => {}
-                    Ok(Some(Node::Group)) => groups.push(path + "/"),
+                    Ok(Some(Node::Group(_))) => groups.push(path + "/"),
                     // Damaged metadata is reported by `array`, and hides none of its neighbours.
                     Ok(Some(Node::Array(_))) | Err(_) => names.push(path),
                 }
@@ -225,7 +230,11 @@ impl Version {
 
 impl Node {
     fn of_v3(document: Document) -> Self {
-        if document.json["node_type"] == "group" { Self::Group } else { Self::Array(document) }
+        if document.json["node_type"] == "group" {
+            Self::Group(Some(document))
+        } else {
+            Self::Array(document)
+        }
     }
 }
 
