@@ -13,6 +13,7 @@ use crate::{Result, bail, ensure, err};
 
 const USUAL_HEADER_BYTES: u64 = 32 << 10;
 const MAX_HEADER_BYTES: u64 = 64 << 20;
+const MAX_RANK: u64 = 1024;
 
 const DIMENSION_LIST: u64 = 10;
 const VARIABLE_LIST: u64 = 11;
@@ -167,7 +168,11 @@ impl Reader<'_> {
     fn variable(&mut self, known: &[Dimension]) -> Result<Variable> {
         let name = self.name()?;
         let mut dimensions = Vec::new();
-        for axis in 0..self.count()? {
+        let rank = self.count()?;
+        if rank > MAX_RANK {
+            return Err(self.damaged("a variable's number of dimensions"));
+        }
+        for axis in 0..rank {
             let dimension = known.get(self.count()? as usize).filter(|found| axis == 0 || found.len > 0);
             dimensions.push(dimension.ok_or_else(|| self.damaged("a dimension's number"))?.clone());
         }

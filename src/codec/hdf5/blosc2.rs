@@ -161,7 +161,7 @@ impl Tiles {
         ensure!(shape == chunk_shape, "arrayfs does not read frames of several chunks");
         let mut axes: Vec<_> = shape.into_iter().zip(tile_shape).collect();
         let last = axes.last_mut().ok_or_else(damaged)?;
-        *last = (last.0 * element_size, last.1 * element_size);
+        *last = (last.0.saturating_mul(element_size), last.1 * element_size);
         let product = |len: fn(&(usize, usize)) -> usize| {
             axes.iter()
                 .map(len)

@@ -6,12 +6,12 @@ use serde_json::Value;
 use super::btree;
 use super::dataset::Space;
 use super::datatype::{Class, Datatype};
-use super::file::{File, MAX_METADATA_BYTES, damaged, is_undefined, until_zero};
+use super::file::{Allowance, File, damaged, is_undefined, until_zero};
 use super::group::by_name;
 use super::header::{self, Header, Kind, SHARED};
-use super::heap::{FractalHeap, global_object};
+use super::heap::{FractalHeap, GlobalHeap};
+use crate::Result;
 use crate::source::Attribute;
-use crate::{Result, ensure};
 
 /// Past this many elements an attribute is data, and would swamp a view's description.
 const MAX_SHOWN_ELEMENTS: usize = 1 << 16;
@@ -24,22 +24,22 @@ pub struct Stored {
 
 /// All of an object's attributes, or only the one of this name.
 pub fn read(file: &File, object: &Header, only: Option<&str>) -> Result<Vec<Stored>> {
-    let mut attributes = Vec::new();
-    for message in object.all(file, Kind::Attribute) {
-        attributes.extend(parse(file, &message?, only)?);
-    }
+    let (mut attributes, mut allowance) = (Vec::new(), Allowance::default());
+    let mut add = |message: &[u8]| {
+        allowance.spend(message.len() as u64)?;
+        parse(file, message, only).map(|attribute| attributes.extend(attribute))
+    };
+    object.all(file, Kind::Attribute).try_for_each(|message| add(&message?))?;
     let Some(info) = object.get(file, Kind::AttributeInfo)? else { return Ok(attributes) };
     let info = file.parse(attribute_info::parse, &info)?;
     if !is_undefined(info.fractal_heap_address, file.sizes.address) {
         let mut heap = FractalHeap::open(file, info.fractal_heap_address)?;
         btree::search(file, info.btree_name_index_address, by_name(file, 13, only), |record| {
             let mut fields = file.fields(record);
-            let message = match (fields.take(8)?, fields.uint(1)? & SHARED) {
-                (id, 0) => heap.get(id)?,
-                (id, _) => header::from_shared_heap(file, Kind::Attribute, id)?,
-            };
-            attributes.extend(parse(file, &message, only)?);
-            Ok(())
+            match (fields.take(8)?, fields.uint(1)? & SHARED) {
+                (id, 0) => add(&heap.get(id)?),
+                (id, _) => add(&header::from_shared_heap(file, Kind::Attribute, id)?),
+            }
         })?;
     }
     Ok(attributes)
@@ -107,13 +107,7 @@ impl Stored {
 
     /// What each element points to, in an attribute of variable length.
     pub fn sequences(&self, file: &File, element_size: u64) -> Result<Vec<Vec<u8>>> {
-        let mut total = 0;
-        let sequence = |pointer| {
-            let bytes = global_object(file, &mut file.fields(pointer), element_size)?;
-            total += bytes.len() as u64;
-            ensure!(total <= MAX_METADATA_BYTES, "the attribute {:?} is past the limit of 64 MiB", self.name);
-            Ok(bytes)
-        };
-        self.elements().map(sequence).collect()
+        let mut heap = GlobalHeap::new(file);
+        self.elements().map(|pointer| heap.get(pointer, element_size)).collect()
     }
 }

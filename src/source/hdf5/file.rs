@@ -15,8 +15,8 @@ const SIGNATURE: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
 const MAX_SUPERBLOCK_BYTES: u64 = 100;
 pub const CHECKSUM_BYTES: u64 = 4;
 
-/// The most that one piece of metadata may take.
-pub const MAX_METADATA_BYTES: u64 = 64 << 20;
+/// The most that one piece of metadata may take, with all that it points to.
+const MAX_METADATA_BYTES: u64 = 64 << 20;
 
 const LOCAL_BLOCK_BYTES: u64 = 16 << 10;
 const REMOTE_BLOCK_BYTES: u64 = 128 << 10;
@@ -122,7 +122,7 @@ impl File {
 
     pub fn read(&self, address: u64, len: u64) -> Result<Vec<u8>> {
         let start = self.offset(address, len)?;
-        ensure!(len <= MAX_METADATA_BYTES, "{len} bytes of metadata are past the limit of 64 MiB");
+        Allowance::default().spend(len)?;
         let block_len =
             if self.object.location().is_remote() { REMOTE_BLOCK_BYTES } else { LOCAL_BLOCK_BYTES };
         let Some(blocks) = self.blocks.as_ref().filter(|_| len <= block_len) else {
@@ -161,6 +161,19 @@ impl File {
     pub fn parse<T>(&self, parser: Parser<T>, message: &[u8]) -> Result<T> {
         let Sizes { address, length } = self.sizes;
         parser(&mut Cursor::new(message), address as u8, length as u8, message.len()).map_err(damaged)
+    }
+}
+
+/// Counts bytes of metadata. A file's size is no bound on them, since many pointers may lead to
+/// the same bytes.
+#[derive(Default)]
+pub struct Allowance(u64);
+
+impl Allowance {
+    pub fn spend(&mut self, bytes: u64) -> Result<()> {
+        self.0 = self.0.saturating_add(bytes);
+        ensure!(self.0 <= MAX_METADATA_BYTES, "{} bytes of metadata are past the limit of 64 MiB", self.0);
+        Ok(())
     }
 }
 

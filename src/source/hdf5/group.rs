@@ -6,7 +6,7 @@ use hdf5_reader::checksum::jenkins_lookup3;
 use hdf5_reader::messages::link_info;
 
 use super::btree::{self, OldNode, OldTree, Visited};
-use super::file::{File, is_undefined};
+use super::file::{Allowance, File, is_undefined};
 use super::header::{Header, Kind};
 use super::heap::{FractalHeap, LocalHeap};
 use crate::{Result, bail, ensure};
@@ -61,22 +61,27 @@ pub fn find(file: &File, path: &str) -> Result<Option<Found>> {
 
 /// All the links of a group, or only the one of this name, which is found without a scan.
 pub fn links(file: &File, group: &Header, only: Option<&str>) -> Result<Vec<Link>> {
-    let mut links = match group.get(file, Kind::SymbolTable)? {
-        Some(table) => symbol_table(file, &table, only.map(str::as_bytes))?,
-        None => group.all(file, Kind::Link).map(|message| parse(file, &message?)).collect::<Result<_>>()?,
+    let (mut links, mut allowance) = (Vec::new(), Allowance::default());
+    let mut add = |link: Link| {
+        let path_len = if let Target::Soft(path) = &link.target { path.len() } else { 0 };
+        allowance.spend((link.name.len() + path_len) as u64)?;
+        links.extend(only.is_none_or(|name| link.name == name).then_some(link));
+        Ok(())
     };
+    if let Some(table) = group.get(file, Kind::SymbolTable)? {
+        symbol_table(file, &table, only.map(str::as_bytes), &mut add)?;
+    }
+    group.all(file, Kind::Link).try_for_each(|message| add(parse(file, &message?)?))?;
     if let Some(info) = group.get(file, Kind::LinkInfo)? {
         let info = file.parse(link_info::parse, &info)?;
         if !is_undefined(info.fractal_heap_address, file.sizes.address) {
             let mut heap = FractalHeap::open(file, info.fractal_heap_address)?;
             btree::search(file, info.btree_name_index_address, by_name(file, 0, only), |record| {
                 let id = file.fields(record).skip(4)?.rest;
-                links.push(parse(file, &heap.get(id)?)?);
-                Ok(())
+                add(parse(file, &heap.get(id)?)?)
             })?;
         }
     }
-    links.retain(|link| only.is_none_or(|name| link.name == name));
     Ok(links)
 }
 
@@ -109,10 +114,15 @@ fn parse(file: &File, message: &[u8]) -> Result<Link> {
 }
 
 /// The links of a group in the oldest form: a B-tree, sorted by name, over lists of symbols.
-fn symbol_table(file: &File, message: &[u8], only: Option<&[u8]>) -> Result<Vec<Link>> {
+fn symbol_table(
+    file: &File,
+    message: &[u8],
+    only: Option<&[u8]>,
+    add: &mut impl FnMut(Link) -> Result<()>,
+) -> Result<()> {
     let mut fields = file.fields(message);
     let (root, heap) = (fields.defined_address()?, LocalHeap::open(file, fields.defined_address()?)?);
-    let (mut links, mut pending, mut visited) = (Vec::new(), vec![(root, None)], Visited::default());
+    let (mut pending, mut visited) = (vec![(root, None)], Visited::default());
     while let Some((address, level)) = pending.pop() {
         let node = OldNode::read(file, address, OldTree::Group, file.sizes.length, level)?;
         for entry in node.entries() {
@@ -125,7 +135,7 @@ fn symbol_table(file: &File, message: &[u8], only: Option<&[u8]>) -> Result<Vec<
             }
             visited.enter(child)?;
             match node.level {
-                0 => links.extend(symbols(file, child, &heap)?),
+                0 => symbols(file, child, &heap, add)?,
                 level => pending.push((child, Some(level - 1))),
             }
             if only.is_some() {
@@ -133,24 +143,29 @@ fn symbol_table(file: &File, message: &[u8], only: Option<&[u8]>) -> Result<Vec<
             }
         }
     }
-    Ok(links)
+    Ok(())
 }
 
-fn symbols(file: &File, address: u64, heap: &LocalHeap) -> Result<Vec<Link>> {
+fn symbols(
+    file: &File,
+    address: u64,
+    heap: &LocalHeap,
+    add: &mut impl FnMut(Link) -> Result<()>,
+) -> Result<()> {
     const SOFT_LINK: u64 = 2;
     let count = file.fields(&file.read(address, 8)?).signature(b"SNOD\x01")?.skip(1)?.uint(2)?;
     let symbol_size = file.sizes.length + file.sizes.address + 24;
     let symbols = file.read(address + 8, count * symbol_size)?;
-    let link = |symbol| {
+    for symbol in symbols.chunks_exact(symbol_size as usize) {
         let mut fields = file.fields(symbol);
         let (name, address) = (text(&heap.name(fields.length()?)?), fields.uint(file.sizes.address)?);
         let target = match fields.uint(4)? {
             SOFT_LINK => Target::Soft(text(&heap.name(fields.skip(4)?.uint(4)?)?)),
             _ => Target::Hard(address),
         };
-        Ok(Link { name, target })
-    };
-    symbols.chunks_exact(symbol_size as usize).map(link).collect()
+        add(Link { name, target })?;
+    }
+    Ok(())
 }
 
 fn text(bytes: &[u8]) -> String {

@@ -4,7 +4,7 @@
 use std::borrow::Cow;
 use std::collections::{HashSet, VecDeque};
 
-use super::file::{CHECKSUM_BYTES, File, MAX_METADATA_BYTES, damaged};
+use super::file::{Allowance, CHECKSUM_BYTES, File, damaged};
 use super::heap::FractalHeap;
 use crate::Result;
 
@@ -55,7 +55,7 @@ impl Header {
         let (framing, first) = first_block(file, address)?;
         let mut messages = Vec::new();
         let mut blocks = VecDeque::from([first]);
-        let (mut visited, mut total) = (HashSet::new(), 0u64);
+        let (mut visited, mut allowance) = (HashSet::new(), Allowance::default());
         while let Some(block) = blocks.pop_front() {
             let mut fields = file.fields(&block);
             while fields.rest.len() as u64 >= framing.kind_size + 3 + framing.gap {
@@ -64,8 +64,8 @@ impl Header {
                 if kind == Kind::Continuation as u64 {
                     let mut fields = file.fields(body);
                     let (next, len) = (fields.defined_address()?, fields.length()?);
-                    total = total.saturating_add(len);
-                    if !visited.insert(next) || total > MAX_METADATA_BYTES {
+                    allowance.spend(len)?;
+                    if !visited.insert(next) {
                         return Err(damaged(format_args!("the header at address {address} has no end")));
                     }
                     blocks.push_back(match framing.has_checksums {

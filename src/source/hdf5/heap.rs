@@ -1,12 +1,13 @@
 //! The three heaps: fractal for many links or attributes, local for the names in an old group, and
 //! global for values of variable length.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
+use std::ops::Range;
 
 use hdf5_reader::checksum::jenkins_lookup3;
 
 use super::btree;
-use super::file::{Fields, File, bytes_for, damaged, until_zero};
+use super::file::{Allowance, Fields, File, bytes_for, damaged, until_zero};
 use crate::{Result, ensure};
 
 /// A table of blocks, `width` to a row, that double in size from the third row on. Blocks up to a
@@ -139,7 +140,7 @@ impl<'a> LocalHeap<'a> {
     }
 
     pub fn name(&self, offset: u64) -> Result<Vec<u8>> {
-        for guess in [64, 1 << 10, 1 << 16] {
+        for guess in [64, 1 << 10, 1 << 20] {
             let len = self.len.saturating_sub(offset).min(guess);
             let bytes = self.file.read(self.address.saturating_add(offset), len)?;
             if bytes.contains(&0) {
@@ -150,23 +151,60 @@ impl<'a> LocalHeap<'a> {
     }
 }
 
-/// The value of variable length to which the next fields point, given the size of its elements.
-pub fn global_object(file: &File, pointer: &mut Fields, element_size: u64) -> Result<Vec<u8>> {
-    // Both the collection and each object in it begin with this many bytes.
-    const PREFIX: u64 = 16;
-    let (count, address, wanted) = (pointer.uint(4)?, pointer.uint(file.sizes.address)?, pointer.uint(4)?);
-    if count == 0 || address == 0 {
-        return Ok(Vec::new());
+/// The collections of the global heap that have been needed so far.
+pub struct GlobalHeap<'a> {
+    file: &'a File,
+    collections: HashMap<u64, Collection>,
+    allowance: Allowance,
+}
+
+struct Collection {
+    bytes: Vec<u8>,
+    objects: HashMap<u64, Range<usize>>,
+}
+
+impl<'a> GlobalHeap<'a> {
+    pub fn new(file: &'a File) -> Self {
+        Self { file, collections: HashMap::new(), allowance: Allowance::default() }
     }
-    let len = file.fields(&file.read(address, PREFIX)?).signature(b"GCOL\x01")?.skip(3)?.length()?;
-    let collection = file.read(address + PREFIX, len.saturating_sub(PREFIX))?;
-    let mut objects = file.fields(&collection);
-    loop {
-        let mut prefix = file.fields(objects.take(PREFIX)?);
-        let (index, len) = (prefix.uint(2)?, prefix.skip(6)?.length()?);
-        if index == wanted {
-            return Ok(file.fields(objects.take(len)?).take(count * element_size)?.into());
+
+    /// The value to which `pointer` points, given the size of its elements.
+    pub fn get(&mut self, pointer: &[u8], element_size: u64) -> Result<Vec<u8>> {
+        let mut fields = self.file.fields(pointer);
+        let (count, address, index) =
+            (fields.uint(4)?, fields.uint(self.file.sizes.address)?, fields.uint(4)?);
+        if count == 0 || address == 0 {
+            return Ok(Vec::new());
         }
-        objects.padded(len, 8)?;
+        if !self.collections.contains_key(&address) {
+            let collection = Collection::read(self.file, address)?;
+            self.allowance.spend(collection.bytes.len() as u64)?;
+            self.collections.insert(address, collection);
+        }
+        self.allowance.spend(count * element_size)?;
+        let Collection { bytes, objects } = &self.collections[&address];
+        let object = &bytes[objects.get(&index).ok_or_else(no_object)?.clone()];
+        Ok(self.file.fields(object).take(count * element_size)?.into())
+    }
+}
+
+impl Collection {
+    fn read(file: &File, address: u64) -> Result<Self> {
+        // Both the collection and each object in it begin with this many bytes.
+        const PREFIX: u64 = 16;
+        const FREE_SPACE: u64 = 0;
+        let len = file.fields(&file.read(address, PREFIX)?).signature(b"GCOL\x01")?.skip(3)?.length()?;
+        let bytes = file.read(address + PREFIX, len.saturating_sub(PREFIX))?;
+        let (mut fields, mut objects) = (file.fields(&bytes), HashMap::new());
+        while let Ok(prefix) = fields.take(PREFIX) {
+            let mut prefix = file.fields(prefix);
+            let (index, len) = (prefix.uint(2)?, prefix.skip(6)?.length()?);
+            if index == FREE_SPACE {
+                break;
+            }
+            let start = bytes.len() - fields.rest.len();
+            objects.insert(index, start..start + fields.padded(len, 8)?.len());
+        }
+        Ok(Self { bytes, objects })
     }
 }

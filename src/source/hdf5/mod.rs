@@ -19,7 +19,7 @@ mod netcdf;
 use std::collections::{HashSet, VecDeque};
 
 use self::dataset::Dataset;
-use self::file::File;
+use self::file::{Allowance, File};
 use self::group::{Found, Target};
 use self::header::{Header, Kind};
 use self::netcdf::{Dimensions, NON_COORDINATE_PREFIX};
@@ -27,8 +27,6 @@ use super::{Array, Container};
 use crate::error::{Context, contain_panic};
 use crate::store::Object;
 use crate::{Result, ensure};
-
-const MAX_PATH_BYTES: usize = 1 << 16;
 
 pub struct Hdf5 {
     file: File,
@@ -59,14 +57,14 @@ impl Container for Hdf5 {
 impl Hdf5 {
     /// Follows hard links alone, and enters each group once, by its shortest path.
     fn walk(&self) -> Result<Vec<String>> {
-        let mut names = Vec::new();
+        let (mut names, mut allowance) = (Vec::new(), Allowance::default());
         let mut entered = HashSet::from([self.file.root]);
         let mut groups = VecDeque::from([(String::new(), self.file.root)]);
         while let Some((prefix, group)) = groups.pop_front() {
             for link in group::links(&self.file, &Header::read(&self.file, group)?, None)? {
                 let path =
                     [&prefix, link.name.strip_prefix(NON_COORDINATE_PREFIX).unwrap_or(&link.name)].concat();
-                ensure!(path.len() <= MAX_PATH_BYTES, "a path is past the limit of {MAX_PATH_BYTES} bytes");
+                allowance.spend(path.len() as u64)?;
                 match link.target {
                     Target::Hard(address) => match Header::read(&self.file, address) {
                         Ok(header) if header.is_group() => {

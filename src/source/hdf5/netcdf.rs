@@ -188,15 +188,15 @@ fn longest_variable(file: &File, scale: &Header) -> Result<u64> {
 /// Gives a variable that is shorter than its dimensions the fill that netCDF shows past its end.
 pub fn fill_missing_records(variable: &mut Dataset, shape: &[u64]) -> Result<()> {
     let Dataset { space, fill, dtype, storage, .. } = variable;
-    let is_exact = matches!(storage, Storage::Chunked(chunking) if {
-        let ends = space.shape.iter().zip(shape).zip(&chunking.shape);
-        let ends_with_a_chunk = ends.into_iter().all(|((own, len), size)| own == len || own.is_multiple_of(*size));
-        // Otherwise the last chunks hold something other than fill past the end.
-        space.shape.contains(&0) || if fill.is_off { ends_with_a_chunk } else { fill.value.is_some() }
-    });
-    let value = fill.value.take().or_else(|| default_fill(*dtype)).filter(|_| is_exact).ok_or_else(|| {
-        err!("it has no fill value, and its shape {:?} falls short of its dimensions {shape:?}", space.shape)
-    })?;
+    let no_fill = || err!("it has no fill value, and its shape {:?} falls short of {shape:?}", space.shape);
+    let Storage::Chunked(chunking) = storage else { return Err(no_fill()) };
+    let mut ends = space.shape.iter().zip(shape).zip(&chunking.shape);
+    let ends_with_a_chunk = ends.all(|((own, len), size)| own == len || own.is_multiple_of(*size));
+    // What a chunk holds past the dataset's end is served as it is, so it must be the same fill.
+    let is_exact =
+        space.shape.contains(&0) || if fill.is_off { ends_with_a_chunk } else { fill.value.is_some() };
+    let value =
+        fill.value.take().or_else(|| default_fill(*dtype)).filter(|_| is_exact).ok_or_else(no_fill)?;
     *fill = Fill { value: Some(value), is_off: false };
     Ok(())
 }

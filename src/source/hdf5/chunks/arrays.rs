@@ -73,6 +73,10 @@ impl Block {
         entries.saturating_mul(self.entry_size.into())
     }
 
+    fn page_size(self) -> u64 {
+        self.bytes(1 << self.page_bits) + CHECKSUM_BYTES
+    }
+
     /// The pages in a data block of this many entries. A small one has none.
     fn pages(self, entries: u64) -> u64 {
         Some(entries.div_ceil(1 << self.page_bits)).filter(|&pages| pages > 1).unwrap_or(0)
@@ -87,7 +91,7 @@ impl Block {
         first_bit: u64,
     ) -> impl Iterator<Item = Child> {
         let is_set = move |bit: u64| bitmap[bit as usize / 8] & 0x80 >> (bit % 8) != 0;
-        let (entries, size) = (1 << self.page_bits, self.bytes(1 << self.page_bits) + CHECKSUM_BYTES);
+        let (entries, size) = (1 << self.page_bits, self.page_size());
         let pages = 0..self.pages(numbers.end - numbers.start);
         pages.filter(move |page| is_set(first_bit + page)).map(move |page| {
             let start = numbers.start + page * entries;
@@ -138,6 +142,7 @@ impl Chunks {
             Kind::Secondary { row } => return self.secondary_block(node, address, block, row),
             Kind::FixedData if block.pages(count) > 0 => {
                 let bitmap = self.body(address, b"FADB\0", 0, block.pages(count).div_ceil(8))?;
+                self.check_bitmap(&bitmap, block)?;
                 let first_page = address + self.prefix_size() + bitmap.len() as u64 + CHECKSUM_BYTES;
                 node.children.extend(block.written_pages(first_page, node.numbers.clone(), &bitmap, 0));
                 return Ok(());
@@ -183,6 +188,7 @@ impl Chunks {
             self.body(address, b"EASB\0", number_size, bitmap_len + blocks * self.file.sizes.address)?;
         let mut fields = self.file.fields(&body);
         let bitmap = fields.take(bitmap_len)?;
+        self.check_bitmap(bitmap, block)?;
         for nth in 0..blocks {
             let Some(data) = fields.address()? else { continue };
             let start = node.numbers.start + nth * entries;
@@ -199,6 +205,12 @@ impl Chunks {
             }
         }
         Ok(())
+    }
+
+    /// Fails if there are more written pages than the file has room for. The last may be short.
+    fn check_bitmap(&self, bitmap: &[u8], block: Block) -> Result<()> {
+        let pages: u64 = bitmap.iter().map(|byte| u64::from(byte.count_ones())).sum();
+        self.file.offset(0, pages.saturating_sub(1).saturating_mul(block.page_size())).map(drop)
     }
 
     fn entries(&self, node: &mut Node, fields: &mut Fields, block: Block, count: u64) -> Result<()> {
