@@ -1,6 +1,7 @@
-//! Zarr, npy, npz and safetensors, against files that their own libraries wrote.
+//! The formats, against files that their own libraries wrote.
 
 mod archives;
+mod hdf5;
 mod zarr;
 
 use std::collections::HashMap;
@@ -50,17 +51,24 @@ fn elements(array: &Array) -> Result<Vec<u8>> {
 
 fn decode(array: &Array, chunk: &[u64]) -> Result<Vec<u8>> {
     let count: u64 = array.grid.axes.iter().zip(chunk).map(|(axis, &n)| axis.padded(n).0).product();
-    let stored = match array.chunks.locate(chunk)? {
+    let located = array.chunks.locate(chunk)?;
+    let skipped = if let Chunk::Part { skipped, .. } = located { skipped } else { 0 };
+    let stored = match located {
         Chunk::Absent => None,
         Chunk::Inline(bytes) => Some(bytes.to_vec()),
         Chunk::File(location) => array.anchor.store().document(&location, u64::MAX)?.map(|file| file.1),
         Chunk::Part { object, bytes, .. } => Some(object.read(bytes.start, bytes.end - bytes.start)?),
     };
-    let Some(stored) = stored else { return Ok(array.fill.as_ref().unwrap().repeat(count as usize)) };
+    let Some(mut stored) = stored else { return Ok(array.fill.as_ref().unwrap().repeat(count as usize)) };
     let (codecs, len) = (&array.codecs, count as usize * array.dtype.size());
+    if let Some(stride) = array.layout.record_stride {
+        let record_len = len / array.grid.shape()[0] as usize;
+        stored = stored.chunks(stride as usize).flat_map(|record| &record[..record_len]).copied().collect();
+    }
     ensure!(stored.len() <= codecs.stored_bound(len), "the chunk is too long");
     let mut decoded = vec![0; len];
-    let decoded_len = codecs.decode(&stored, 0, None, &mut vec![0; codecs.workspace(len)], &mut decoded)?;
+    let decoded_len =
+        codecs.decode(&stored, skipped, None, &mut vec![0; codecs.workspace(len)], &mut decoded)?;
     ensure!(decoded_len == len, "the chunk is too short");
     Ok(decoded)
 }
