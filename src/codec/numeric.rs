@@ -94,11 +94,11 @@ impl Retype {
                     sum
                 });
             }
-            Filter::ScaleOffset { scale, offset } => {
-                let precision = if self.encoded.element.is_float() { self.encoded.size() } else { 8 };
-                let round = |value| rounded(value, precision);
+            Filter::ScaleOffset { scale, offset } if self.encoded.element.is_float() => {
+                let round = |value| rounded(value, self.encoded.size());
                 map(from, to, |value: f64| round(round(value / round(scale)) + round(offset)));
             }
+            Filter::ScaleOffset { scale, offset } => map(from, to, |value: f64| value / scale + offset),
             _ if self.is_exact() => map(from, to, |value: i64| value),
             _ => map(from, to, |value: f64| value),
         }
