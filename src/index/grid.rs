@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::run::{cell_between, edges_of};
 use crate::{Result, ensure};
 
 /// The chunks along one axis.
@@ -25,9 +26,7 @@ impl AxisGrid {
         ensure!(!sizes.contains(&0), "a chunk size must be at least 1, not 0");
         let total: u128 = sizes.iter().map(|&size| u128::from(size)).sum();
         ensure!(total == len.into(), "the chunk sizes add up to {total}, and the axis has {len} elements");
-        let mut edges = vec![0];
-        sizes.iter().for_each(|size| edges.push(edges[edges.len() - 1] + size));
-        Ok(Self::Irregular { edges: edges.into() })
+        Ok(Self::Irregular { edges: edges_of(sizes.iter().copied()).into() })
     }
 
     /// One chunk for the whole axis.
@@ -50,7 +49,7 @@ impl AxisGrid {
     pub fn chunk_of(&self, index: u64) -> u64 {
         match self {
             Self::Regular { size, offset, .. } => (index + offset) / size,
-            Self::Irregular { edges } => edges.partition_point(|&edge| edge <= index) as u64 - 1,
+            Self::Irregular { edges } => cell_between(edges, index).0 as u64,
         }
     }
 

@@ -1,6 +1,19 @@
 //! Index arithmetic. Nothing here does I/O or knows a format.
+//!
+//! A range of a file becomes a [`selection::Selection`] of the view, which a [`mapping::Mapping`]
+//! turns from new indices to old. The [`chunker`] cuts that by a [`grid::Grid`], and gives for
+//! each chunk the [`nest::Nest`]s of loops that copy its elements.
 
+pub mod chunker;
 pub mod grid;
+pub mod hyperslab;
+pub mod mapping;
+pub mod nest;
+pub mod picks;
+pub mod reshape;
+pub mod run;
+pub mod selection;
+pub mod slice;
 
 use crate::{Result, ensure, err};
 
@@ -24,4 +37,8 @@ pub fn c_strides(shape: &[u64]) -> Vec<u64> {
         strides[axis - 1] = strides[axis] * shape[axis];
     }
     strides
+}
+
+fn gcd(a: u64, b: u64) -> u64 {
+    if b == 0 { a } else { gcd(b, a % b) }
 }

@@ -1,0 +1,154 @@
+//! The index chunker: cuts a selection by a grid, and gives each chunk's part as loops.
+//!
+//! Each strand is cut on its own and the pieces are the product, so cost follows the chunks that
+//! are touched, never the elements or the array.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use smallvec::SmallVec;
+
+use super::grid::Grid;
+use super::nest::Nest;
+use super::run::{Run, row_of};
+use super::selection::{Allowance, Line, Selection, TooLarge};
+
+pub type Indices = SmallVec<[u64; 4]>;
+
+/// A selection, cut into pieces that each lie in one tile of one chunk.
+pub struct Chunked {
+    rank: usize,
+    strands: Vec<CutStrand>,
+}
+
+struct CutStrand {
+    axes: SmallVec<[usize; 2]>,
+    /// The lines that fall in each cell.
+    cells: Vec<Vec<Line>>,
+}
+
+/// Where a chunk's elements lie in its stored form.
+pub struct Frame {
+    /// The array index of the first element that it holds.
+    pub origin: Indices,
+    /// The offset of that element, which padding may precede.
+    pub offset: u64,
+    pub strides: Indices,
+}
+
+impl Chunked {
+    /// `tile` cuts each chunk further, for chunks that can be read in part.
+    pub fn new(
+        selection: &Selection,
+        grid: &Grid,
+        tile: &[u64],
+        allowance: &mut Allowance,
+    ) -> Result<Self, TooLarge> {
+        let cell_of = |axis: usize, index: u64| {
+            let chunk = grid.axes[axis].extent(grid.axes[axis].chunk_of(index));
+            let within = row_of(index - chunk.start, tile[axis]);
+            chunk.start + within.start..chunk.end.min(chunk.start.saturating_add(within.end))
+        };
+        let strands = selection.strands.iter().map(|strand| {
+            let mut cells = Cells::default();
+            for line in &strand.lines {
+                let Some(&axis) = strand.axes.get(line.moving) else {
+                    cells.add(0, line.clone());
+                    continue;
+                };
+                for ((), run) in line.on(line.moving).cut(|index| ((), cell_of(axis, index))) {
+                    allowance.spend(1)?;
+                    let line = line.with(line.moving, run);
+                    let corner = strand.axes.iter().zip(&line.start).fold(0, |offset, (&axis, &index)| {
+                        offset * grid.axes[axis].axis_len() + cell_of(axis, index).start
+                    });
+                    cells.add(corner, line);
+                }
+            }
+            Ok(CutStrand { axes: strand.axes.clone(), cells: cells.lines })
+        });
+        Ok(Self { rank: grid.axes.len(), strands: strands.collect::<Result<_, _>>()? })
+    }
+
+    pub fn piece_count(&self) -> u64 {
+        self.strands.iter().map(|strand| strand.cells.len() as u64).product()
+    }
+
+    pub fn piece(&self, mut number: u64) -> Piece<'_> {
+        let strands = self.strands.iter().rev().map(|strand| {
+            let cell = number % strand.cells.len() as u64;
+            number /= strand.cells.len() as u64;
+            (&strand.axes[..], &strand.cells[cell as usize][..])
+        });
+        Piece { rank: self.rank, strands: strands.collect() }
+    }
+}
+
+#[derive(Default)]
+struct Cells {
+    by_corner: HashMap<u64, usize, foldhash::fast::FixedState>,
+    lines: Vec<Vec<Line>>,
+}
+
+impl Cells {
+    fn add(&mut self, corner: u64, line: Line) {
+        match *self.by_corner.entry(corner).or_insert(self.lines.len()) {
+            cell if cell == self.lines.len() => self.lines.push(vec![line]),
+            cell => self.lines[cell].push(line),
+        }
+    }
+}
+
+/// The part of a selection that lies in one chunk.
+pub struct Piece<'a> {
+    rank: usize,
+    strands: SmallVec<[(&'a [usize], &'a [Line]); 4]>,
+}
+
+impl Piece<'_> {
+    /// The index of one of its elements, and that element's place in the output.
+    pub fn first(&self) -> (Indices, u64) {
+        let mut index = Indices::from_elem(0, self.rank);
+        for (axes, lines) in &self.strands {
+            axes.iter().zip(&lines[0].start).for_each(|(&axis, &start)| index[axis] = start);
+        }
+        (index, self.strands.iter().map(|(_, lines)| lines[0].dest).sum())
+    }
+
+    pub fn chunk(&self, grid: &Grid) -> Indices {
+        self.first().0.iter().zip(&grid.axes).map(|(&index, axis)| axis.chunk_of(index)).collect()
+    }
+
+    /// The first and last place in the output that it fills, as a range.
+    pub fn dest_hull(&self) -> Range<u64> {
+        let sum = |end: fn(&[Line]) -> Option<u64>| {
+            self.strands.iter().filter_map(|(_, lines)| end(lines)).sum::<u64>()
+        };
+        let first = sum(|lines| lines.iter().map(|line| line.dest).min());
+        first..sum(|lines| lines.iter().map(|line| line.dest + (line.count - 1) * line.dest_step).max()) + 1
+    }
+
+    /// The loops that copy it from `frame` to an output whose elements are `dest_size` apart.
+    pub fn nests(&self, frame: &Frame, dest_size: u64) -> Vec<Nest> {
+        let mut nests = vec![Nest::at(frame.offset as i64, 0)];
+        for (axes, lines) in &self.strands {
+            let strides: Indices = axes.iter().map(|&axis| frame.strides[axis]).collect();
+            let origin = axes.iter().map(|&axis| frame.origin[axis] * frame.strides[axis]).sum();
+            let choices = Nest::covering(lines.iter().map(|line| {
+                let run = line.flatten(&strides).relative_to(origin);
+                Run { dest: run.dest * dest_size, dest_step: run.dest_step.wrapping_mul(dest_size), ..run }
+            }));
+            match &choices[..] {
+                [only] => nests.iter_mut().for_each(|nest| nest.enclose(only)),
+                _ => {
+                    nests = nests
+                        .iter()
+                        .flat_map(|nest| choices.iter().map(|choice| nest.around(choice)))
+                        .collect()
+                }
+            }
+        }
+        nests.iter_mut().for_each(Nest::simplify);
+        Nest::fold(nests)
+    }
+}
