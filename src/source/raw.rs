@@ -1,0 +1,212 @@
+//! Raw data: a file that holds nothing but elements, or one such file for each chunk.
+
+use super::format::{SIGNATURE_BYTES, announced};
+use super::{Access, Array, Chunk, ChunkIndex, Layout, Member};
+use crate::codec::{Codec, Pipeline};
+use crate::config::{At, ChunkSizes, Compression, Order, SourceDecl};
+use crate::dtype::DType;
+use crate::index::grid::{AxisGrid, Grid};
+use crate::index::{checked_len, complete_shape};
+use crate::store::{Location, Object, Store};
+use crate::{Result, bail, ensure, err, present_keys};
+
+pub struct Raw<'a> {
+    decl: &'a SourceDecl,
+    dtype: DType,
+    shape: &'a At<Vec<i64>>,
+    layout: Layout,
+}
+
+impl<'a> Raw<'a> {
+    pub fn new(decl: &'a SourceDecl) -> Result<Self> {
+        let (Some(dtype), Some(shape)) = (&decl.dtype, &decl.shape) else {
+            return Err(err!("raw data needs both `dtype` and `shape`")
+                .cure("to convert another format, put `dtype` in a view"));
+        };
+        if let Some(dataset) = &decl.dataset {
+            return Err(dataset.blame(err!("`dtype` makes the source raw data, which has no `dataset`")));
+        }
+        if let (None, Some((key, place))) =
+            (&decl.chunks, present_keys!(decl; chunk_offset, fill_value).next())
+        {
+            return Err(place.blame(err!("`{key}` is for chunk files, which need `chunks`")));
+        }
+        let fortran = decl.order.as_deref() == Some(&Order::F);
+        let layout = Layout {
+            header_bytes: decl.offset.as_deref().copied().unwrap_or(0),
+            trailing: decl.trailing.as_deref().copied().unwrap_or(false),
+            trimmed_edges: true,
+            ..if fortran { Layout::fortran_order(shape.len()) } else { Layout::c_order(shape.len()) }
+        };
+        Ok(Self { decl, dtype: dtype.with(|text| text.parse())?, shape, layout })
+    }
+
+    pub fn whole_file(&self, location: &Location, store: &Store) -> Result<Array> {
+        let mut start = [0; SIGNATURE_BYTES];
+        let file =
+            store.read_start(location, &mut start)?.ok_or_else(|| err!("{location} does not exist"))?;
+        if let (None, Some((_, name))) = (&self.decl.format, announced(&start)) {
+            return Err(err!("{location} is in the {name} format, and `dtype` would read it as raw data")
+                .cure("remove `dtype` and `shape`, or insist with `format = \"raw\"`"));
+        }
+        let shape = if self.decl.compression.is_some() {
+            self.stated_shape()?
+        } else {
+            self.shape.with(|_| self.shape_of(&file))?
+        };
+        let chunk = Chunk::Part { object: file.clone(), bytes: 0..file.size(), skipped: 0 };
+        self.array(&file, Grid::unchunked(&shape), chunk)
+    }
+
+    pub fn chunk_files(&self, pattern: &str, access: Access) -> Result<Member> {
+        let parse = |text| Location::parse(text, access.folder, access.options);
+        let (name, grid) = (parse(pattern)?.to_string(), self.grid()?);
+        let (path, query) = pattern
+            .split_at(pattern.find('?').filter(|_| pattern.starts_with("http")).unwrap_or(pattern.len()));
+        let first_field =
+            path.match_indices('{').map(|(at, _)| at).find(|&at| field_at(&path[at..]).is_some());
+        let (folder, key) =
+            path.split_at(path[..first_field.unwrap_or(path.len())].rfind('/').map_or(0, |slash| slash + 1));
+        let files = ChunkFiles::new(parse(&format!("{folder}{query}"))?, key, &grid)?;
+
+        // A remote folder has no stamp, so there the first chunk shows that the array exists.
+        let witness = if files.folder.is_remote() {
+            files.file(&vec![0; grid.axes.len()])
+        } else {
+            files.folder.clone()
+        };
+        let anchor = access.store.stat(&witness)?.ok_or_else(|| err!("{witness} does not exist"))?;
+        let mut array = self.array(&anchor, grid, files)?;
+        if let Some(fill) = &self.decl.fill_value {
+            let (number, element) = (fill.with(|fill| fill.number())?, self.dtype.element);
+            let mut bytes = fill
+                .with(|_| number.stored_as(element).ok_or_else(|| err!("{element} cannot hold {number}")))?;
+            bytes.chunks_mut(element.word_size()).filter(|_| self.dtype.big_endian).for_each(<[u8]>::reverse);
+            array.fill = Some(bytes);
+        }
+        Ok(Member { name, array })
+    }
+
+    fn array(&self, anchor: &Object, grid: Grid, chunks: impl ChunkIndex + 'static) -> Result<Array> {
+        let codec = self.decl.compression.as_deref().map(|compression| match compression {
+            Compression::Gzip => Codec::Gzip { level: 6 },
+            Compression::Zlib => Codec::Zlib { level: 6 },
+            Compression::Zstd => Codec::Zstd { level: 3, checksum: true },
+        });
+        let array = Array::new(anchor, self.dtype, grid, chunks)?;
+        Ok(Array { layout: self.layout.clone(), codecs: Pipeline(Vec::from_iter(codec)), ..array })
+    }
+
+    fn stated_shape(&self) -> Result<Vec<u64>> {
+        self.shape.with(|shape| {
+            let whole = shape.iter().map(|&len| len.try_into()).collect::<Result<Vec<u64>, _>>();
+            let whole = whole.map_err(|_| {
+                err!("chunk files and compressed files need their whole shape, not {shape:?}")
+            })?;
+            checked_len(&whole, self.dtype.size())?;
+            Ok(whole)
+        })
+    }
+
+    fn shape_of(&self, file: &Object) -> Result<Vec<u64>> {
+        let (location, size, offset) = (file.location(), file.size(), self.layout.header_bytes);
+        let known = Vec::from_iter(self.shape.iter().map(|len| len.unsigned_abs()));
+        let unit = checked_len(&known, self.dtype.size())? * self.dtype.size() as u64;
+        let open_ended = self.shape.contains(&-1);
+        let bytes =
+            if open_ended { size.saturating_sub(offset).checked_div(unit).unwrap_or(0) * unit } else { unit };
+        let needed = offset.saturating_add(bytes);
+        let wanted = format_args!("the shape {:?} of {}", **self.shape, self.dtype.element);
+        ensure!(size >= needed, "{location} has {size} bytes, and {wanted} needs {needed}");
+        if size > needed && !self.layout.trailing {
+            return Err(err!(
+                "{location} has {size} bytes, and {wanted} leaves {} of them over",
+                size - needed
+            )
+            .cure("correct `shape`, `dtype` or `offset`, or set `trailing = true`"));
+        }
+        complete_shape(self.shape, bytes / self.dtype.size() as u64)
+    }
+
+    fn grid(&self) -> Result<Grid> {
+        let (shape, chunks) =
+            (self.stated_shape()?, self.decl.chunks.as_ref().expect("chunk files have `chunks`"));
+        let zeros = At::nowhere(vec![0; shape.len()]);
+        let offsets = self.decl.chunk_offset.as_ref().unwrap_or(&zeros);
+        for (key, len, place) in
+            [("chunks", chunks.len(), chunks.place()), ("chunk_offset", offsets.len(), offsets.place())]
+        {
+            if len != shape.len() {
+                return Err(
+                    place.blame(err!("`{key}` has {len} entries, and needs one for each axis of {shape:?}"))
+                );
+            }
+        }
+        let axes =
+            shape.iter().zip(chunks.iter()).zip(offsets.iter()).map(|((&len, sizes), &offset)| match sizes {
+                ChunkSizes::Regular(size) => AxisGrid::regular(len, *size, offset),
+                ChunkSizes::Irregular(sizes) if offset == 0 => AxisGrid::irregular(len, sizes),
+                ChunkSizes::Irregular(_) => {
+                    bail!("an axis with a list of sizes takes no `chunk_offset`, and has {offset}")
+                }
+            });
+        Ok(Grid { axes: chunks.with(|_| axes.collect())? })
+    }
+}
+
+/// Files whose names hold their chunk's number along each axis.
+struct ChunkFiles {
+    folder: Location,
+    /// Text, and the axis and width of the number after it.
+    fields: Vec<(String, usize, usize)>,
+    ending: String,
+}
+
+impl ChunkFiles {
+    fn new(folder: Location, pattern: &str, grid: &Grid) -> Result<Self> {
+        let (mut fields, mut done) = (Vec::new(), 0);
+        for (at, _) in pattern.match_indices('{') {
+            if let Some((axis, width, len)) = field_at(&pattern[at..]) {
+                ensure!(
+                    axis < grid.axes.len(),
+                    "the pattern has {{{axis}}}, and the array has {} axes",
+                    grid.axes.len()
+                );
+                fields.push((pattern[done..at].to_owned(), axis, width));
+                done = at + len;
+            }
+        }
+        for (axis, _) in grid.axes.iter().enumerate().filter(|(_, grid)| grid.chunk_count() > 1) {
+            if !fields.iter().any(|field| field.1 == axis) {
+                return Err(err!(
+                    "axis {axis} has several chunks, and the path has no {{{axis}}} to tell their files apart"
+                )
+                .cure("write it as \"tiles/{0}_{1:03}.bin\""));
+            }
+        }
+        Ok(Self { folder, fields, ending: pattern[done..].into() })
+    }
+
+    fn file(&self, chunk: &[u64]) -> Location {
+        let fields = self.fields.iter().map(|(text, axis, width)| format!("{text}{:0width$}", chunk[*axis]));
+        self.folder.join(&(fields.collect::<String>() + &self.ending))
+    }
+}
+
+impl ChunkIndex for ChunkFiles {
+    fn locate(&self, chunk: &[u64]) -> Result<Chunk> {
+        Ok(Chunk::File(self.file(chunk)))
+    }
+
+    fn is_packed(&self) -> bool {
+        false
+    }
+}
+
+/// The axis, the width and the length of a field such as `{1:03}` at the start of `text`.
+fn field_at(text: &str) -> Option<(usize, usize, usize)> {
+    let (field, _) = text.strip_prefix('{')?.split_once('}')?;
+    let (axis, width) = field.split_once(':').unwrap_or((field, "0"));
+    let width: u8 = width.trim_end_matches('d').parse().ok().or((width == "d").then_some(0))?;
+    Some((axis.parse().ok()?, width.into(), field.len() + 2))
+}

@@ -1,0 +1,139 @@
+//! Threads that come when there is work and go when there is none.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex, MutexGuard};
+
+use crate::Result;
+
+const IDLE_LIFETIME: Duration = Duration::from_secs(10);
+
+pub fn cores() -> usize {
+    static CORES: std::sync::LazyLock<usize> =
+        std::sync::LazyLock::new(|| std::thread::available_parallelism().map_or(1, usize::from));
+    *CORES
+}
+
+/// The results in order, or the error of the first item that failed.
+pub fn map_in_parallel<T: Sync, U: Send>(
+    items: &[T],
+    threads: usize,
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::with_capacity(items.len())));
+    let worker = || {
+        while let number = next.fetch_add(1, Relaxed)
+            && let Some(item) = items.get(number)
+        {
+            let result = work(item).inspect_err(|_| next.store(items.len(), Relaxed));
+            results.lock().push((number, result));
+        }
+    };
+    std::thread::scope(|scope| {
+        for _ in 1..threads.min(items.len()) {
+            scope.spawn(worker);
+        }
+        worker();
+    });
+    let mut results = results.into_inner();
+    results.sort_unstable_by_key(|(number, _)| *number);
+    results.into_iter().map(|(_, result)| result).collect()
+}
+
+/// Runs jobs in the order given, on up to `width` threads.
+pub struct Pool(Arc<Workers>);
+
+struct Workers {
+    name: &'static str,
+    width: usize,
+    queue: Mutex<Queue>,
+    wake: Condvar,
+}
+
+#[derive(Default)]
+struct Queue {
+    jobs: VecDeque<Box<dyn FnOnce() + Send>>,
+    threads: usize,
+}
+
+impl Pool {
+    pub fn new(name: &'static str, width: usize) -> Self {
+        Self(Arc::new(Workers { name, width, queue: Mutex::default(), wake: Condvar::new() }))
+    }
+
+    pub fn width(&self) -> usize {
+        self.0.width
+    }
+
+    pub fn run(&self, job: impl FnOnce() + Send + 'static) {
+        let mut queue = self.0.queue.lock();
+        queue.jobs.push_back(Box::new(job));
+        if self.0.wake.notify_one() || queue.threads == self.0.width {
+            return;
+        }
+        queue.threads += 1;
+        drop(queue);
+        let workers = self.0.clone();
+        if std::thread::Builder::new()
+            .name(self.0.name.into())
+            .spawn(move || workers.work(IDLE_LIFETIME))
+            .is_err()
+        {
+            // The system has no thread to spare, and the job must not be lost.
+            self.0.work(Duration::ZERO);
+        }
+    }
+}
+
+impl Workers {
+    fn work(&self, patience: Duration) {
+        let mut queue = self.queue.lock();
+        loop {
+            match queue.jobs.pop_front() {
+                Some(job) => MutexGuard::unlocked(&mut queue, job),
+                None if self.wake.wait_for(&mut queue, patience).timed_out() && queue.jobs.is_empty() => {
+                    break;
+                }
+                None => {}
+            }
+        }
+        queue.threads -= 1;
+    }
+}
+
+/// Lets only so many threads do something at once.
+pub struct Gate {
+    places: Mutex<usize>,
+    freed: Condvar,
+}
+
+pub struct Place<'a>(&'a Gate);
+
+impl Gate {
+    pub fn new(places: usize) -> Self {
+        Self { places: Mutex::new(places), freed: Condvar::new() }
+    }
+
+    pub fn enter(&self) -> Place<'_> {
+        let mut places = self.places.lock();
+        self.freed.wait_while(&mut places, |places| *places == 0);
+        *places -= 1;
+        Place(self)
+    }
+
+    pub fn try_enter(&self) -> Option<Place<'_>> {
+        let mut places = self.places.lock();
+        *places = places.checked_sub(1)?;
+        Some(Place(self))
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        *self.0.places.lock() += 1;
+        self.0.freed.notify_one();
+    }
+}

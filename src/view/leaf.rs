@@ -1,0 +1,168 @@
+//! One stored array at the foot of a view, and the geometry of its chunks in bytes.
+
+use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
+
+use crate::index::chunker::{Frame, Indices};
+use crate::source::{Array, Chunk};
+use crate::{Result, bail, err};
+
+/// Uncompressed data is read in tiles that stay in the processor's cache, or that are worth a request.
+const LOCAL_TILE_BYTES: u64 = 128 << 10;
+const REMOTE_TILE_BYTES: u64 = 1 << 20;
+/// How far a compressed file may go on after its elements, where that is allowed.
+const TRAILING_BYTES: u64 = 1 << 20;
+const REMOTE_ANCHOR_INTERVAL: Duration = Duration::from_secs(1);
+
+pub struct Leaf {
+    /// Never reused, so a cache keyed by it holds nothing from an earlier generation.
+    pub id: u64,
+    /// Its file and dataset, for messages.
+    pub name: String,
+    pub array: Array,
+    /// The shape of what is read in one go: a compressed chunk, or a part of an uncompressed one.
+    pub tile: Vec<u64>,
+    /// The room that one tile needs once it is loaded.
+    pub tile_bytes: u64,
+    pub remote: bool,
+    anchor_checked: Mutex<Instant>,
+}
+
+impl Leaf {
+    pub fn new(name: String, array: Array) -> Self {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let (id, anchor_checked) = (IDS.fetch_add(1, Relaxed), Mutex::new(Instant::now()));
+        let (tile, remote) = (array.grid.max_chunk_shape(), array.anchor.store().is_remote());
+        let mut leaf = Self { id, name, array, tile, tile_bytes: 0, remote, anchor_checked };
+        let strides = leaf.strides(&leaf.tile);
+        if leaf.is_coded() {
+            let layout = &leaf.array.layout;
+            let around = layout.header_bytes + if layout.trailing { TRAILING_BYTES } else { 0 };
+            leaf.tile_bytes = leaf.span(&leaf.tile, &strides).saturating_add(around);
+        } else {
+            let bytes = if remote { REMOTE_TILE_BYTES } else { LOCAL_TILE_BYTES };
+            leaf.tile
+                .iter_mut()
+                .zip(&strides)
+                .for_each(|(len, stride)| *len = (bytes / stride.max(&1)).clamp(1, *len));
+            leaf.tile_bytes = leaf.span(&leaf.tile, &strides);
+        }
+        leaf
+    }
+
+    pub fn is_coded(&self) -> bool {
+        !self.array.codecs.is_empty()
+    }
+
+    /// Whether it is one stretch of plain bytes, with no chunks to speak of.
+    pub fn is_unchunked(&self) -> bool {
+        !self.is_coded() && self.array.grid.axes.iter().all(|axis| axis.chunk_count() <= 1)
+    }
+
+    /// Bytes from one index to the next on each axis, in a chunk of this shape.
+    pub fn strides(&self, chunk_shape: &[u64]) -> Indices {
+        let layout = &self.array.layout;
+        let mut strides = Indices::from_elem(0, chunk_shape.len());
+        layout.order.iter().rfold(self.array.dtype.size() as u64, |stride, &axis| {
+            strides[axis] = stride;
+            stride * chunk_shape[axis]
+        });
+        if let Some((stride, &slowest)) = layout.record_stride.zip(layout.order.first()) {
+            strides[slowest] = stride;
+        }
+        strides
+    }
+
+    /// Where the elements lie in a chunk that is stored whole, and its length.
+    pub fn padded_frame(&self, chunk: &[u64]) -> (Frame, u64) {
+        self.frame_of(chunk, self.array.grid.axes.iter().zip(chunk).map(|(axis, &n)| axis.padded(n)))
+    }
+
+    /// Where the elements lie in an edge chunk that holds its part alone, and its length.
+    pub fn trimmed_frame(&self, chunk: &[u64]) -> (Frame, u64) {
+        self.frame_of(chunk, self.extents(chunk).map(|extent| (extent.end - extent.start, 0)))
+    }
+
+    /// Where the elements lie in a chunk and its length, if it can have just one form.
+    pub fn known_frame(&self, chunk: &[u64]) -> Option<(Frame, u64)> {
+        let (layout, (frame, len)) = (&self.array.layout, self.padded_frame(chunk));
+        (!layout.trailing && (!layout.trimmed_edges || self.trimmed_frame(chunk).1 == len))
+            .then_some((frame, len))
+    }
+
+    /// Where the elements lie in a chunk whose decoded form has `len` bytes.
+    pub fn frame(&self, chunk: &[u64], len: u64) -> Result<Frame> {
+        let layout = &self.array.layout;
+        let (padded, padded_len) = self.padded_frame(chunk);
+        let may_go_on = layout.trailing || layout.record_stride.is_some();
+        if len == padded_len || (len > padded_len && may_go_on) {
+            return Ok(padded);
+        }
+        match self.trimmed_frame(chunk) {
+            (trimmed, trimmed_len) if layout.trimmed_edges && trimmed_len != padded_len => {
+                if len == trimmed_len || (len > trimmed_len && may_go_on) {
+                    return Ok(trimmed);
+                }
+                bail!("it holds {len} bytes, and should hold {trimmed_len}, or {padded_len} if padded")
+            }
+            _ => bail!("it holds {len} bytes, and should hold {padded_len}"),
+        }
+    }
+
+    /// The element that an absent chunk is full of.
+    pub fn fill(&self) -> Result<&[u8]> {
+        self.array
+            .fill
+            .as_deref()
+            .ok_or_else(|| err!("it is absent, and the source has no fill value for that"))
+    }
+
+    /// A frame in which every element is the one at offset 0.
+    pub fn constant_frame(&self) -> Frame {
+        let zeros = Indices::from_elem(0, self.tile.len());
+        Frame { origin: zeros.clone(), offset: 0, strides: zeros }
+    }
+
+    /// The indices that a chunk holds on each axis.
+    pub fn extents<'a>(&'a self, chunk: &'a [u64]) -> impl Iterator<Item = Range<u64>> + 'a {
+        self.array.grid.axes.iter().zip(chunk).map(|(axis, &n)| axis.extent(n))
+    }
+
+    /// Whether reading this chunk shows by itself that the metadata is unchanged.
+    pub fn is_vouched_for_by(&self, chunk: &Chunk) -> bool {
+        matches!(chunk, Chunk::Part { object, .. } if object.is_same(&self.array.anchor))
+    }
+
+    /// Fails if the array's metadata has changed or gone. Call it after reading chunks: only then
+    /// is it known that they were read under the right description, and that absent ones are fill.
+    pub fn check_anchor(&self) -> Result<()> {
+        if !self.array.anchor.location().is_remote() {
+            return self.array.anchor.check_unchanged();
+        }
+        let mut checked = self.anchor_checked.lock();
+        if checked.elapsed() > REMOTE_ANCHOR_INTERVAL {
+            self.array.anchor.check_unchanged()?;
+            *checked = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// `axes` gives the stored length of each axis, and how much of that is padding in front.
+    fn frame_of(&self, chunk: &[u64], axes: impl Iterator<Item = (u64, u64)>) -> (Frame, u64) {
+        let (shape, leads): (Indices, Indices) = axes.unzip();
+        let strides = self.strides(&shape);
+        let header = self.array.layout.header_bytes;
+        let len = header + self.span(&shape, &strides);
+        let offset = header + leads.iter().zip(&strides).map(|(lead, stride)| lead * stride).sum::<u64>();
+        (Frame { origin: self.extents(chunk).map(|extent| extent.start).collect(), offset, strides }, len)
+    }
+
+    /// Bytes from the first element of a box to the end of its last.
+    fn span(&self, shape: &[u64], strides: &[u64]) -> u64 {
+        shape.iter().zip(strides).map(|(len, stride)| (len - 1) * stride).sum::<u64>()
+            + self.array.dtype.size() as u64
+    }
+}

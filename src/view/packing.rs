@@ -1,0 +1,99 @@
+//! CF packing: scale factors, missing markers and `_Unsigned`.
+
+use super::View;
+use crate::dtype::{Cast, Conversion, Element, Number};
+use crate::source::{Array, Attribute};
+use crate::{Result, bail, ensure};
+
+const FACTORS: [&str; 2] = ["scale_factor", "add_offset"];
+const MARKERS: [&str; 2] = ["_FillValue", "missing_value"];
+pub const PACKING_ATTRIBUTES: [&str; 4] = [FACTORS[0], FACTORS[1], MARKERS[0], MARKERS[1]];
+pub const RANGE_ATTRIBUTES: [&str; 4] = ["valid_range", "valid_min", "valid_max", "actual_range"];
+
+/// Reads signed integers as unsigned where the file says that they are, and its markers with them.
+pub fn honour_unsigned(array: &mut Array) {
+    let flag = array.attributes.get("_Unsigned").map(|flag| &flag.value);
+    let unsigned = flag.is_some_and(|flag| {
+        flag == true || flag.as_str().is_some_and(|text| text.eq_ignore_ascii_case("true"))
+    });
+    if !unsigned || !array.dtype.element.is_integer() {
+        return;
+    }
+    array.dtype.element = array.dtype.element.unsigned();
+    array.attributes.remove("_Unsigned");
+    let mask = u64::MAX >> (64 - 8 * array.dtype.size());
+    for name in MARKERS.iter().chain(&RANGE_ATTRIBUTES) {
+        let Some(Attribute { value, .. }) = array.attributes.get_mut(*name) else { continue };
+        let values = match value {
+            serde_json::Value::Array(values) => values,
+            value => std::slice::from_mut(value),
+        };
+        for value in values {
+            if let Some(negative @ ..0) = value.as_i64() {
+                *value = (negative as u64 & mask).into();
+            }
+        }
+    }
+}
+
+impl View {
+    /// Does what the source's `unpack` says.
+    pub(super) fn unpacked(mut self, unpack: Option<bool>) -> Result<Self> {
+        match unpack {
+            None => {
+                self.packed_by = PACKING_ATTRIBUTES.into_iter().find(|name| !self.numbers(name).is_empty())
+            }
+            Some(false) => {}
+            Some(true) => {
+                let cast = self.unpacking()?;
+                if !cast.is_identity() {
+                    self.node = self.node.converted(Conversion::Cast(cast.clone()));
+                }
+                self.forget_attributes(&PACKING_ATTRIBUTES);
+                if cast.scale_and_shift.is_some() {
+                    // Unlike the others, `actual_range` is of the unpacked values.
+                    self.forget_attributes(&RANGE_ATTRIBUTES[..3]);
+                }
+            }
+        }
+        Ok(self)
+    }
+
+    /// An attribute by which the two are packed differently, while the config leaves that open.
+    pub(super) fn packing_difference(&self, other: &Self) -> Option<&'static str> {
+        self.packed_by.or(other.packed_by)?;
+        let floats = |view: &Self, name| Vec::from_iter(view.numbers(name).into_iter().map(Number::as_f64));
+        PACKING_ATTRIBUTES.into_iter().find(|name| floats(self, name) != floats(other, name))
+    }
+
+    fn unpacking(&self) -> Result<Cast> {
+        let from = self.node.element;
+        ensure!(
+            !from.is_complex() && !from.is_time(),
+            "`unpack` needs real numbers, and the array holds {from}"
+        );
+        let factors: Vec<_> = FACTORS.iter().filter_map(|name| self.attributes.get(*name)).collect();
+        let single = factors.iter().all(|factor| factor.element == Some(Element::F32));
+        let to =
+            if single && (!factors.is_empty() || from == Element::F32) { Element::F32 } else { Element::F64 };
+        let factor = |name, default| match (self.attributes.get(name), &self.numbers(name)[..]) {
+            (None, _) => Ok(default),
+            (_, [number]) => Ok(number.as_f64()),
+            (Some(other), _) => bail!("`{name}` is {}, and `unpack` needs one number", other.value),
+        };
+        let scale_and_shift = (factor(FACTORS[0], 1.0)?, factor(FACTORS[1], 0.0)?);
+        let markers =
+            MARKERS.iter().flat_map(|name| self.numbers(name)).filter_map(|marker| marker.stored_as(from));
+        let mut cast = Cast { markers: markers.collect(), ..Cast::new(from, to) };
+        cast.markers.dedup();
+        cast.scale_and_shift = (!factors.is_empty()).then_some(scale_and_shift);
+        Ok(cast)
+    }
+
+    /// An attribute's numbers, other than NaN.
+    fn numbers(&self, name: &str) -> Vec<Number> {
+        let Some(Attribute { value, .. }) = self.attributes.get(name) else { return Vec::new() };
+        let values = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        values.iter().filter_map(Number::from_json).filter(|number| !number.as_f64().is_nan()).collect()
+    }
+}

@@ -1,0 +1,114 @@
+//! A source's declaration, from its stored arrays to one value: unpacked, joined or ragged.
+
+use std::sync::Arc;
+
+use bytesize::ByteSize;
+
+use super::join::Joining;
+use super::packing::honour_unsigned;
+use super::{Leaf, Node, Surroundings, Value, View};
+use crate::config::{Absent, Ragged, SourceDecl};
+use crate::error::Context;
+use crate::index::mapping::Take;
+use crate::index::picks::Picks;
+use crate::index::run::edges_of;
+use crate::source::{self, Member};
+use crate::{Result, ensure, err};
+
+pub fn resolve_source(decl: &SourceDecl, surroundings: Surroundings) -> Result<Value> {
+    let joining = Joining::of(&decl.concat, &decl.stack)?;
+    let members = source::open(decl, surroundings.store, surroundings.folder)?;
+    let parts = members.into_iter().map(|member| {
+        let name = member.name.clone();
+        let view = decl.path.with(|_| stored_view(decl, member, surroundings.memory).context(|| &name))?;
+        Ok((name, view))
+    });
+    let mut parts = parts.collect::<Result<Vec<_>>>()?;
+
+    let ragged = decl.ragged.as_ref().filter(|ragged| !matches!(***ragged, Ragged::Files(false)));
+    let view = match (joining, ragged) {
+        (None, Some(ragged)) if matches!(**ragged, Ragged::Files(_)) => {
+            return ragged.with(|_| items_of_files(parts));
+        }
+        (Some(joining), _) => decl.path.with(|_| joining.join(parts, false))?,
+        (None, _) if parts.len() == 1 => parts.remove(0).1,
+        (None, _) => {
+            let error =
+                err!("the source has {} arrays: {}, {} and so on", parts.len(), parts[0].0, parts[1].0);
+            return Err(decl
+                .path
+                .blame(error.cure("join them with `concat` or `stack`, or set `ragged = true`")));
+        }
+    };
+    let Some(ragged) = ragged else { return Ok(Value::Array(view)) };
+    ragged.with(|ragged| match ragged {
+        Ragged::Files(_) => {
+            Err(err!("`ragged = true` keeps the files apart").cure("remove it, or `concat` and `stack`"))
+        }
+        Ragged::Lengths(lengths) => items_of_lengths(&view, lengths),
+        Ragged::LengthsFile(reference) => {
+            let file = surroundings.index_file(reference)?;
+            let sound = file.shape.len() == 1 && !file.is_mask && file.values.iter().all(|&len| len >= 0);
+            ensure!(sound, "{reference} must hold one row of lengths, none of them negative");
+            items_of_lengths(&view, bytemuck::cast_slice(&file.values))
+        }
+    })
+}
+
+fn stored_view(decl: &SourceDecl, Member { name, mut array }: Member, memory: u64) -> Result<View> {
+    honour_unsigned(&mut array);
+    if decl.absent == Absent::Error {
+        array.fill = None;
+    }
+    let dims = match &decl.dims {
+        None => std::mem::take(&mut array.dims).into(),
+        Some(dims) => dims.with(|dims| {
+            ensure!(
+                dims.len() == array.dims.len(),
+                "`dims` has {} names, and the shape is {:?}",
+                dims.len(),
+                array.grid.shape()
+            );
+            Ok(dims.iter().cloned().map(Some).collect())
+        })?,
+    };
+    let attributes = Arc::new(std::mem::take(&mut array.attributes));
+    let leaf = Leaf::new(name, array);
+    if leaf.is_coded() && leaf.tile_bytes > memory / 4 {
+        let (chunk, memory) = (ByteSize(leaf.tile_bytes), ByteSize(memory));
+        return Err(err!(
+            "a compressed chunk decodes to {chunk}, past the limit of a quarter of `memory` ({memory})"
+        )
+        .cure("raise `memory` under [mount], or store smaller chunks"));
+    }
+    View { node: Node::leaf(leaf), dims, attributes, parts: None, packed_by: None }
+        .unpacked(decl.unpack.as_deref().copied())
+}
+
+fn items_of_files(parts: Vec<(String, View)>) -> Result<Value> {
+    let (first_name, element) = (&parts[0].0, parts[0].1.node.element);
+    for (name, view) in &parts {
+        ensure!(
+            view.node.element == element,
+            "{name} holds {}, and {first_name} holds {element}",
+            view.node.element
+        );
+    }
+    Ok(Value::Ragged(element, parts.into_iter().map(|(_, view)| view).collect()))
+}
+
+fn items_of_lengths(view: &View, lengths: &[u64]) -> Result<Value> {
+    let edges = edges_of(lengths.iter().copied());
+    let total = edges[lengths.len()];
+    ensure!(
+        view.shape().first() == Some(&total),
+        "the lengths add up to {total}, and the shape is {:?}",
+        view.shape()
+    );
+    let view = View { parts: None, ..view.clone() };
+    let items = edges
+        .iter()
+        .zip(lengths)
+        .map(|(&start, &len)| view.along(0, Take::Picks(Picks::range(start, 1, len))));
+    Ok(Value::Ragged(view.node.element, items.collect::<Result<_>>()?))
+}
