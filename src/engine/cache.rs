@@ -1,0 +1,211 @@
+//! What is kept between reads: windows for scans, and decoded chunks for small reads. Both give
+//! way, least recently used first, when the budget is needed.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use super::memory::{Buffer, Memory, Reservation};
+use super::window::Window;
+use crate::Result;
+use crate::view::TileId;
+
+/// A window used this recently may have a request on its way, and yields to nothing.
+const IN_USE: Duration = Duration::from_millis(20);
+/// A window used this recently belongs to a live scan, and yields only to a read that must have room.
+pub const LIVE: Duration = Duration::from_secs(2);
+const ABANDONED: Duration = Duration::from_secs(30);
+/// What a kept chunk takes besides its bytes.
+const CHUNK_OVERHEAD: u64 = 256;
+
+pub struct Cache {
+    pub memory: Arc<Memory>,
+    /// In the order of their first elements.
+    windows: Mutex<Vec<Shelved>>,
+    chunks: Mutex<LruCache<TileId, (Arc<KeptChunk>, Instant)>>,
+    /// Held by the one reader that is waiting for room, so that a large request is not starved.
+    turn: Mutex<()>,
+}
+
+struct Shelved {
+    stream: u64,
+    window: Arc<Window>,
+    used: Instant,
+    /// Whether a read has reached its end.
+    passed: bool,
+}
+
+/// A place for one decoded chunk, which the first to need it fills.
+pub struct KeptChunk {
+    /// `None` inside for a chunk that was never written.
+    decoded: OnceLock<Option<(Buffer, usize)>>,
+    loading: Mutex<()>,
+    /// Kept only to get it from one window to the next.
+    in_transit: bool,
+    _reservation: Reservation,
+}
+
+impl KeptChunk {
+    pub fn get(&self) -> Option<Option<&[u8]>> {
+        Some(self.decoded.get()?.as_ref().map(|(buffer, len)| &buffer[..*len]))
+    }
+
+    /// A failure is not kept, so a chunk that is repaired reads again.
+    pub fn get_or_load(
+        &self,
+        load: impl FnOnce() -> Result<Option<(Buffer, usize)>>,
+    ) -> Result<Option<&[u8]>> {
+        let _loading = self.loading.lock();
+        if self.get().is_none() {
+            let decoded = load()?;
+            self.decoded.get_or_init(|| decoded);
+        }
+        Ok(self.get().flatten())
+    }
+}
+
+impl Cache {
+    pub fn new(memory: Arc<Memory>) -> Self {
+        Self {
+            memory,
+            windows: Mutex::default(),
+            chunks: Mutex::new(LruCache::unbounded()),
+            turn: Mutex::default(),
+        }
+    }
+
+    /// Waits for room. The caller must hold no reservation, and nothing that does.
+    pub fn reserve(&self, bytes: u64) -> Reservation {
+        let _turn = self.turn.lock();
+        loop {
+            match self.make_room(bytes, LIVE).or_else(|| self.make_room(bytes, IN_USE)) {
+                Some(reservation) => return reservation,
+                None => self.memory.wait_for_room(bytes, IN_USE / 4),
+            }
+        }
+    }
+
+    /// For what is only nice to have.
+    pub fn try_reserve(&self, bytes: u64) -> Option<Reservation> {
+        self.make_room(bytes, LIVE)
+    }
+
+    /// Whether some reader is asking for room.
+    pub fn is_contended(&self) -> bool {
+        self.turn.is_locked()
+    }
+
+    /// The window that holds the start of `elements`, which counts as a use of it.
+    pub fn window(&self, stream: u64, elements: &Range<u64>) -> Option<Arc<Window>> {
+        let mut windows = self.windows.lock();
+        let shelved = windows
+            .iter_mut()
+            .find(|each| each.stream == stream && each.window.elements.contains(&elements.start))?;
+        shelved.used = Instant::now();
+        shelved.passed |= elements.end >= shelved.window.elements.end;
+        Some(shelved.window.clone())
+    }
+
+    /// The unbroken line of windows that starts at `at`: where it ends, its bytes and its tasks.
+    pub fn ahead(&self, stream: u64, mut at: u64) -> (u64, u64, usize) {
+        let (mut windows, mut bytes, mut tasks, now) = (self.windows.lock(), 0, 0, Instant::now());
+        for each in windows.iter_mut().filter(|each| each.stream == stream) {
+            if each.window.elements.start == at {
+                (at, bytes, tasks) =
+                    (each.window.elements.end, bytes + each.window.byte_count(), tasks + each.window.tasks);
+                each.used = now;
+            }
+        }
+        (at, bytes, tasks)
+    }
+
+    /// The part of `elements` around `at` that no window holds.
+    pub fn gap(&self, stream: u64, elements: Range<u64>, at: u64) -> Range<u64> {
+        let windows = self.windows.lock();
+        let taken = windows.iter().filter(|each| each.stream == stream).map(|each| &each.window.elements);
+        taken.fold(elements, |gap, taken| {
+            if taken.end <= at {
+                gap.start.max(taken.end)..gap.end
+            } else {
+                gap.start..gap.end.min(taken.start)
+            }
+        })
+    }
+
+    pub fn shelve(&self, stream: u64, window: &Arc<Window>, passed: bool) {
+        let mut windows = self.windows.lock();
+        let place = windows.partition_point(|each| each.window.elements.start < window.elements.start);
+        windows.insert(place, Shelved { stream, window: window.clone(), used: Instant::now(), passed });
+    }
+
+    /// Drops the windows that have been read to their end and that `is_behind` every reader.
+    pub fn retire(&self, stream: u64, is_behind: impl Fn(&Range<u64>) -> bool) {
+        self.drop_windows(|each| each.stream == stream && each.passed && is_behind(&each.window.elements));
+    }
+
+    /// Gives back what no reader is likely to want.
+    pub fn tidy(&self) {
+        self.drop_windows(|each| {
+            Arc::strong_count(&each.window) == 1
+                && each.used.elapsed() > if each.passed { LIVE } else { ABANDONED }
+        });
+        self.memory.shed_spares(LIVE);
+    }
+
+    /// A chunk that is kept already. With `last_use`, one that is only in transit is let go.
+    pub fn chunk(&self, tile: TileId, last_use: bool) -> Option<Arc<KeptChunk>> {
+        let mut chunks = self.chunks.lock();
+        let (chunk, used) = chunks.get_mut(&tile)?;
+        *used = Instant::now();
+        if last_use && chunk.in_transit {
+            chunks.pop(&tile).map(|(chunk, _)| chunk)
+        } else {
+            Some(chunk.clone())
+        }
+    }
+
+    /// A chunk's place in the cache, made now if there is room.
+    pub fn keep_chunk(&self, tile: TileId, bytes: u64, in_transit: bool) -> Option<Arc<KeptChunk>> {
+        self.chunk(tile, false).or_else(|| {
+            let _reservation = self.try_reserve(Memory::footprint(bytes) + CHUNK_OVERHEAD)?;
+            let chunk =
+                KeptChunk { decoded: OnceLock::new(), loading: Mutex::default(), in_transit, _reservation };
+            Some(self.chunks.lock().get_or_insert(tile, || (Arc::new(chunk), Instant::now())).0.clone())
+        })
+    }
+
+    fn make_room(&self, bytes: u64, idle: Duration) -> Option<Reservation> {
+        loop {
+            if let Some(reservation) = self.memory.try_reserve(bytes) {
+                return Some(reservation);
+            }
+            self.evict(idle)?;
+        }
+    }
+
+    /// Drops the oldest chunk, or the oldest window that has been `idle`, of those that nobody holds.
+    fn evict(&self, idle: Duration) -> Option<()> {
+        let (mut windows, mut chunks) = (self.windows.lock(), self.chunks.lock());
+        let free = |each: &Shelved| Arc::strong_count(&each.window) == 1 && each.used.elapsed() > idle;
+        let window =
+            windows.iter().enumerate().filter(|(_, each)| free(each)).map(|(n, each)| (each.used, n)).min();
+        let chunk = chunks.iter().rev().find(|(_, (chunk, _))| Arc::strong_count(chunk) == 1);
+        let evicted = match (window, chunk.map(|(tile, (_, used))| (*used, *tile))) {
+            (window, Some((used, tile))) if window.is_none_or(|window| used < window.0) => {
+                (None, chunks.pop(&tile))
+            }
+            (window, _) => (Some(windows.remove(window?.1)), None),
+        };
+        drop((windows, chunks, evicted));
+        Some(())
+    }
+
+    fn drop_windows(&self, unwanted: impl Fn(&Shelved) -> bool) {
+        // Unmapping is slow, so it happens after the lock is released.
+        let dropped: Vec<_> = self.windows.lock().extract_if(.., |each| unwanted(each)).collect();
+        drop(dropped);
+    }
+}

@@ -1,0 +1,211 @@
+//! Fills one window: it is drafted, paid for in one step, and its tasks are taken in turn by as
+//! many threads as it has scratch for.
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+
+use super::Services;
+use super::cache::KeptChunk;
+use super::carry::carry;
+use super::copy::Target;
+use super::load::{Loaded, Loader, blame};
+use super::memory::{Buffer, Memory, Reservation};
+use super::task::{self, Scratch, Task, slot_bytes};
+use super::window::Window;
+use crate::Result;
+use crate::error::{Context, contain_panic};
+use crate::index::nest::Nest;
+use crate::source::Chunk;
+use crate::threads::Pool;
+use crate::view::{BYTES_PER_ENTRY, Cut, Leaf, Load, Node, Plan, Transfer};
+
+const MAX_TASK_ROOM: u64 = 64 << 20;
+
+/// A window that is planned, and not yet paid for.
+pub struct Draft {
+    pub elements: Range<u64>,
+    pub plan: Plan,
+    /// The bytes of the tiles that it loads.
+    pub cost: u64,
+    pub threads: usize,
+    tasks: Vec<Task>,
+    scratch: Scratch,
+}
+
+pub struct Fill {
+    draft: Draft,
+    /// For each load, its place in the chunk cache if it has one.
+    kept: Vec<Option<Arc<KeptChunk>>>,
+    next_task: AtomicUsize,
+    pub window: Arc<Window>,
+    services: Arc<Services>,
+    _reservation: Reservation,
+}
+
+impl Draft {
+    /// Plans as much of the start of `elements` as a plan has room for in `memory`.
+    pub fn new(node: &Arc<Node>, elements: Range<u64>, threads: usize, memory: u64) -> Self {
+        let entries = (memory / 16).max(4 << 20) / BYTES_PER_ENTRY;
+        let (plan, end) = Plan::of_prefix(node, elements.clone(), Cut::Tiles, entries);
+        let (tasks, scratch) = task::divide(&plan, threads, (memory / 8 / threads as u64).min(MAX_TASK_ROOM));
+        let affordable = (memory / 4 / scratch.footprint().max(1)).max(1) as usize;
+        let (threads, cost) = (threads.min(tasks.len()).min(affordable), plan.loads().map(task::cost).sum());
+        Self { elements: elements.start..end, plan, tasks, scratch, threads, cost }
+    }
+
+    pub fn byte_count(&self) -> u64 {
+        (self.elements.end - self.elements.start) * self.plan.element_size as u64
+    }
+
+    /// The window, the plan and the scratch.
+    pub fn footprint(&self) -> u64 {
+        Memory::footprint(self.byte_count())
+            + self.plan.bytes
+            + self.threads as u64 * self.scratch.footprint()
+    }
+}
+
+impl Fill {
+    pub(super) fn new(
+        draft: Draft,
+        mut reservation: Reservation,
+        kept: Vec<Option<Arc<KeptChunk>>>,
+        services: &Arc<Services>,
+    ) -> Result<Arc<Self>> {
+        let bytes = draft.byte_count();
+        let (buffer, share) =
+            (services.cache.memory.buffer(bytes as usize)?, reservation.split_off(Memory::footprint(bytes)));
+        let window = Arc::new(Window::new(
+            draft.elements.clone(),
+            draft.plan.element_size,
+            draft.tasks.len(),
+            buffer,
+            share,
+        ));
+        Ok(Arc::new(Self {
+            draft,
+            kept,
+            next_task: 0.into(),
+            window,
+            services: services.clone(),
+            _reservation: reservation,
+        }))
+    }
+
+    pub fn enlist(self: &Arc<Self>, pool: &Pool, threads: usize) {
+        for _ in 0..threads {
+            let fill = self.clone();
+            pool.run(move || fill.work());
+        }
+    }
+
+    /// Does tasks until none is left to start.
+    pub fn work(&self) {
+        let mut scratch = None;
+        while let Some(task) = self.draft.tasks.get(self.next_task.fetch_add(1, Relaxed)) {
+            let failure = contain_panic(|| self.run(task, &mut scratch)).err().map(|error| {
+                let hulls = task.loads.clone().flat_map(|n| self.draft.plan.load(n).dest_hulls());
+                (hulls.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default(), error)
+            });
+            self.window.finish_task(failure);
+        }
+    }
+
+    fn run(&self, task: &Task, scratch: &mut Option<Buffer>) -> Result<()> {
+        // SAFETY: this is one of the window's tasks, and a plan gives each element to one load.
+        let target = unsafe { self.window.target() };
+        let mut wanted = Vec::new();
+        for (load, kept) in task.loads.clone().map(|n| (self.draft.plan.load(n), self.kept[n].as_deref())) {
+            let name = || &load.leaf().name;
+            match kept.and_then(KeptChunk::get) {
+                Some(decoded) => carry_whole(load, decoded, target).context(name)?,
+                None => {
+                    wanted.push((load, kept, load.leaf().array.chunks.locate(&load.chunk()).context(name)?))
+                }
+            }
+        }
+        if wanted.is_empty() {
+            return Ok(());
+        }
+        if !task.side_by_side {
+            wanted.sort_by_key(|(load, _, chunk)| match chunk {
+                Chunk::Part { object, bytes, .. } => (load.leaf().id, object.size(), bytes.start),
+                _ => (load.leaf().id, 0, 0),
+            });
+        }
+
+        let room = self.draft.scratch;
+        let scratch = match scratch {
+            Some(scratch) => scratch,
+            None => scratch.insert(self.services.cache.memory.buffer(room.total())?),
+        };
+        let (slots, rest) = scratch.split_at_mut(room.slots);
+        let (stored, workspace) = rest.split_at_mut(room.stored);
+        let chunks: Vec<_> = wanted.iter().map(|(.., chunk)| chunk).collect();
+        let mut loader = Loader::new(&self.services, stored, workspace);
+        let (mut slot, mut waiting, mut unchecked) = (0, Vec::<Transfer>::new(), Vec::<&Leaf>::new());
+        for (n, &(load, kept, ref chunk)) in wanted.iter().enumerate() {
+            let leaf = load.leaf();
+            let mut one = || {
+                if let Some(kept) = kept {
+                    return carry_whole(
+                        load,
+                        kept.get_or_load(|| loader.for_keeping(load, &chunks[n..]))?,
+                        target,
+                    );
+                }
+                match loader.load(
+                    load,
+                    &chunks[n..],
+                    &mut slots[slot..][..leaf.tile_bytes as usize],
+                    target,
+                )? {
+                    Loaded::InPlace => {}
+                    Loaded::Absent => carry_whole(load, None, target)?,
+                    Loaded::InSlot(mut transfers) if task.side_by_side => {
+                        transfers
+                            .iter_mut()
+                            .flat_map(|each| &mut each.nests)
+                            .for_each(|nest| nest.source += slot as i64);
+                        waiting.extend(transfers);
+                        slot += slot_bytes(load);
+                    }
+                    Loaded::InSlot(transfers) => carry(slots, &transfers, target)?,
+                }
+                Ok(())
+            };
+            one().map_err(|error| blame(error, load, chunk))?;
+            if kept.is_none()
+                && !leaf.is_vouched_for_by(chunk)
+                && unchecked.last().is_none_or(|last| last.id != leaf.id)
+            {
+                unchecked.push(leaf);
+            }
+        }
+        carry(slots, &merged(waiting), target).context(|| &wanted[0].0.leaf().name)?;
+        unchecked.into_iter().try_for_each(Leaf::check_anchor)
+    }
+}
+
+/// Carries a load's elements from a whole decoded chunk, or from the fill value if it is absent.
+fn carry_whole(load: Load, decoded: Option<&[u8]>, target: Target) -> Result<()> {
+    let leaf = load.leaf();
+    let (bytes, frame) = match decoded {
+        Some(bytes) => (bytes, leaf.frame(&load.chunk(), bytes.len() as u64)?),
+        None => (leaf.fill()?, leaf.constant_frame()),
+    };
+    carry(bytes, &load.transfers(&frame), target)
+}
+
+/// Makes the tiles that lie side by side one more loop of their nests.
+fn merged(mut transfers: Vec<Transfer>) -> Vec<Transfer> {
+    transfers.dedup_by(|next, kept| {
+        let alike = next.conversions == kept.conversions;
+        if alike {
+            kept.nests.append(&mut next.nests);
+        }
+        alike
+    });
+    transfers.into_iter().map(|each| Transfer { nests: Nest::fold(each.nests), ..each }).collect()
+}

@@ -1,0 +1,195 @@
+//! The one memory budget, and the buffers that it pays for.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use memmap2::{Advice, MmapMut, MmapOptions};
+use parking_lot::{Condvar, Mutex};
+
+use crate::Result;
+use crate::error::Context;
+
+const HUGE_PAGE: u64 = 2 << 20;
+/// Smaller buffers come from the allocator.
+const MAPPED_FROM: u64 = 64 << 10;
+/// Fresh pages cost more than most decoding, so this much is kept for reuse.
+const MAX_SPARE: u64 = 128 << 20;
+
+pub struct Memory {
+    limit: u64,
+    ledger: Mutex<Ledger>,
+    released: Condvar,
+}
+
+#[derive(Default)]
+struct Ledger {
+    reserved: u64,
+    /// Bytes in mapped buffers, spare ones included.
+    mapped: u64,
+    /// Oldest first.
+    spare: Vec<(MmapMut, Instant)>,
+}
+
+/// A share of the budget, given back when dropped.
+pub struct Reservation {
+    memory: Arc<Memory>,
+    bytes: u64,
+}
+
+/// Bytes that hold whatever their last user left.
+pub struct Buffer {
+    storage: Storage,
+    len: usize,
+}
+
+enum Storage {
+    Heap(Vec<u8>),
+    Mapped(MmapMut, Arc<Memory>),
+}
+
+impl Memory {
+    pub fn new(limit: u64) -> Arc<Self> {
+        Arc::new(Self { limit, ledger: Mutex::default(), released: Condvar::new() })
+    }
+
+    /// What a buffer of `len` bytes really takes. Few sizes exist, so that spare buffers fit again.
+    pub fn footprint(len: u64) -> u64 {
+        let unit = match len {
+            ..MAPPED_FROM => 1,
+            _ if len > HUGE_PAGE / 2 => HUGE_PAGE.max(len.next_power_of_two() / 32),
+            _ => len.next_power_of_two() / 8,
+        };
+        len.next_multiple_of(unit)
+    }
+
+    pub fn in_use(&self) -> u64 {
+        self.ledger.lock().reserved
+    }
+
+    /// Asking for more than there is takes all of it, so that any one job can run.
+    pub fn try_reserve(self: &Arc<Self>, bytes: u64) -> Option<Reservation> {
+        let (bytes, mut ledger) = (bytes.min(self.limit), self.ledger.lock());
+        (ledger.reserved + bytes <= self.limit).then(|| {
+            ledger.reserved += bytes;
+            Reservation { memory: self.clone(), bytes }
+        })
+    }
+
+    pub fn wait_for_room(&self, bytes: u64, patience: Duration) {
+        let full = |ledger: &mut Ledger| ledger.reserved + bytes.min(self.limit) > self.limit;
+        self.released.wait_while_for(&mut self.ledger.lock(), full, patience);
+    }
+
+    /// The caller holds a reservation for its [`footprint`](Self::footprint).
+    pub fn buffer(self: &Arc<Self>, len: usize) -> Result<Buffer> {
+        let size = Self::footprint(len as u64);
+        if size < MAPPED_FROM {
+            return Ok(Buffer { storage: Storage::Heap(vec![0; len]), len });
+        }
+        let mut ledger = self.ledger.lock();
+        if let Some(fitting) = ledger.spare.iter().rposition(|(map, _)| map.len() as u64 == size) {
+            return Ok(Buffer {
+                storage: Storage::Mapped(ledger.spare.remove(fitting).0, self.clone()),
+                len,
+            });
+        }
+        let surplus = ledger.shed(|ledger| ledger.mapped + size > self.limit);
+        drop((ledger, surplus));
+        let map = MmapOptions::new()
+            .len(size as usize)
+            .map_anon()
+            .context(|| format!("allocating {size} bytes"))?;
+        // Both only save page faults, so a kernel that lacks them does no harm.
+        let _ = map.advise(if size >= HUGE_PAGE { Advice::HugePage } else { Advice::PopulateWrite });
+        self.ledger.lock().mapped += size;
+        Ok(Buffer { storage: Storage::Mapped(map, self.clone()), len })
+    }
+
+    /// Gives buffers that nobody has wanted for a while back to the system.
+    pub fn shed_spares(&self, idle: Duration) {
+        let surplus = self.ledger.lock().shed(|ledger| ledger.spare[0].1.elapsed() > idle);
+        drop(surplus);
+    }
+}
+
+impl Ledger {
+    /// Takes out the oldest spare buffers while `too_many`, to be unmapped outside the lock.
+    fn shed(&mut self, too_many: impl Fn(&Self) -> bool) -> Vec<MmapMut> {
+        let mut surplus = Vec::new();
+        while !self.spare.is_empty() && too_many(self) {
+            let (map, _) = self.spare.remove(0);
+            self.mapped -= map.len() as u64;
+            surplus.push(map);
+        }
+        surplus
+    }
+}
+
+impl Reservation {
+    pub fn split_off(&mut self, bytes: u64) -> Self {
+        let bytes = bytes.min(self.bytes);
+        self.bytes -= bytes;
+        Self { memory: self.memory.clone(), bytes }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.memory.ledger.lock().reserved -= self.bytes;
+        self.memory.released.notify_all();
+    }
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        match &self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped(map, _) => &map[..self.len],
+        }
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        match &mut self.storage {
+            Storage::Heap(bytes) => bytes,
+            Storage::Mapped(map, _) => &mut map[..self.len],
+        }
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        let Storage::Mapped(map, memory) = std::mem::replace(&mut self.storage, Storage::Heap(Vec::new()))
+        else {
+            return;
+        };
+        let mut ledger = memory.ledger.lock();
+        ledger.spare.push((map, Instant::now()));
+        let surplus = ledger
+            .shed(|ledger| ledger.spare.iter().map(|(map, _)| map.len() as u64).sum::<u64>() > MAX_SPARE);
+        drop((ledger, surplus));
+    }
+}
+
+/// The memory that the machine has, or that this process's cgroup allows if that is less.
+pub fn available() -> u64 {
+    // SAFETY: sysconf takes no pointers.
+    let physical = unsafe { libc::sysconf(libc::_SC_PHYS_PAGES) * libc::sysconf(libc::_SC_PAGESIZE) } as u64;
+    let cgroups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
+    let limit_files = cgroups.lines().filter_map(|line| match line.splitn(3, ':').collect::<Vec<_>>()[..] {
+        [_, "", group] => Some(("/sys/fs/cgroup", group, "memory.max")),
+        [_, "memory", group] => Some(("/sys/fs/cgroup/memory", group, "memory.limit_in_bytes")),
+        _ => None,
+    });
+    let limits = limit_files.flat_map(|(root, group, file)| {
+        let groups = std::path::Path::new(group).ancestors();
+        groups.filter_map(move |group| {
+            std::fs::read_to_string(format!("{root}{}/{file}", group.display())).ok()?.trim().parse().ok()
+        })
+    });
+    limits.fold(physical, u64::min)
+}

@@ -1,0 +1,121 @@
+//! Serves byte ranges of views, within one memory budget.
+//!
+//! File order is not chunk order, so a scan is served from *windows* of output, each filled by
+//! decoding its chunks once, in parallel and ahead of the reader. A small read must not pay for a
+//! whole window: it decodes just the chunks that it touches, and those are kept instead.
+
+mod cache;
+mod carry;
+mod copy;
+mod cost;
+mod fill;
+mod load;
+mod memory;
+mod reader;
+mod scan;
+mod task;
+mod window;
+
+use std::ops::Range;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+
+use self::cache::Cache;
+pub use self::cost::Cost;
+use self::fill::Draft;
+use self::memory::Memory;
+pub use self::memory::available as available_memory;
+use self::reader::{Reader, WINDOW_COST};
+use self::scan::Scans;
+pub use self::window::{Segment, Segments};
+use crate::Result;
+use crate::store::Shared;
+use crate::threads::{Gate, Pool};
+use crate::view::Node;
+
+const REMOTE_REQUESTS: usize = 64;
+
+pub struct Engine {
+    services: Arc<Services>,
+    scans: Scans,
+    decoders: Pool,
+    memory: u64,
+}
+
+/// What the threads that fill windows share.
+struct Services {
+    cache: Cache,
+    shared: Arc<Shared>,
+    remote_decoders: Gate,
+}
+
+/// A view's elements in the order of its files, as the engine knows them.
+pub struct Stream {
+    /// Never reused, so no window outlives its generation.
+    id: u64,
+    pub node: Arc<Node>,
+    /// Threads that wait on the network. Each view has its own, so a slow one holds up no other.
+    fetchers: Option<Pool>,
+    /// Held while a window is laid out. It has the number of elements to aim for.
+    window_target: Mutex<u64>,
+}
+
+impl Stream {
+    pub fn new(node: Arc<Node>) -> Arc<Self> {
+        static IDS: AtomicU64 = AtomicU64::new(0);
+        let fetchers = node.remote.then(|| Pool::new("fetch", REMOTE_REQUESTS));
+        Arc::new(Self { id: IDS.fetch_add(1, Relaxed), node, fetchers, window_target: Mutex::new(1) })
+    }
+
+    pub fn element_size(&self) -> u64 {
+        self.node.element.size() as u64
+    }
+}
+
+impl Engine {
+    pub fn new(memory: u64, threads: usize) -> Self {
+        let for_indexes = memory / 16;
+        let services = Arc::new(Services {
+            cache: Cache::new(Memory::new(memory - for_indexes)),
+            shared: Shared::new(for_indexes.max(8 << 20)),
+            remote_decoders: Gate::new(threads),
+        });
+        let alive = Arc::downgrade(&services);
+        std::thread::spawn(move || {
+            while alive.upgrade().map(|services| services.cache.tidy()).is_some() {
+                std::thread::sleep(Duration::from_secs(1));
+            }
+        });
+        let scans = Scans::new((2 * WINDOW_COST).min(memory / 4));
+        Self { services, scans, decoders: Pool::new("decode", threads), memory }
+    }
+
+    pub fn shared(&self) -> &Arc<Shared> {
+        &self.services.shared
+    }
+
+    pub fn memory_limit(&self) -> u64 {
+        self.memory
+    }
+
+    pub fn memory_in_use(&self) -> u64 {
+        self.services.cache.memory.in_use() + self.shared().index_bytes_in_use()
+    }
+
+    /// These bytes of the stream, or an error. The caller must hold no other segments, since
+    /// their memory may be waited for.
+    pub fn read(&self, stream: &Stream, bytes: Range<u64>) -> Result<Segments> {
+        Reader::new(self, stream, &bytes).read(bytes)
+    }
+
+    fn pool<'a>(&'a self, stream: &'a Stream) -> &'a Pool {
+        stream.fetchers.as_ref().unwrap_or(&self.decoders)
+    }
+
+    fn draft(&self, stream: &Stream, elements: Range<u64>) -> Draft {
+        Draft::new(&stream.node, elements, self.pool(stream).width(), self.memory)
+    }
+}

@@ -1,0 +1,217 @@
+//! One read on its way through the engine: whether it gets a window, how large, and how many more
+//! are filled ahead of it.
+
+use std::collections::HashSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use super::cache::Cache;
+use super::fill::{Draft, Fill};
+use super::memory::Reservation;
+use super::scan::{DISORDER_BYTES, Trail};
+use super::window::{Segments, Window};
+use super::{Engine, Stream, task};
+use crate::Result;
+use crate::view::Load;
+
+/// A window that may be any size is about this large, so that it is read while still in the
+/// processor's cache, or smaller where that would take more than `WINDOW_COST` of decoding.
+pub const WINDOW_BYTES: u64 = 4 << 20;
+pub const WINDOW_COST: u64 = 32 << 20;
+/// A scan earns a window that is this many times what it has cost so far.
+const WINDOW_CREDIT: u64 = 8;
+/// A local scan is read ahead of once it has come this far.
+const READ_AHEAD_FROM: u64 = 2 << 20;
+/// Less work than this is not worth waking another thread for.
+const PARALLEL_COST: u64 = 512 << 10;
+
+pub struct Reader<'a> {
+    engine: &'a Engine,
+    cache: &'a Cache,
+    stream: &'a Stream,
+    trail: Trail,
+}
+
+/// A window, and who else may read from it.
+enum Found {
+    Shelved(Arc<Window>),
+    Private(Arc<Window>),
+}
+
+impl<'a> Reader<'a> {
+    pub fn new(engine: &'a Engine, stream: &'a Stream, bytes: &Range<u64>) -> Self {
+        let trail = engine.scans.follow(stream.id, bytes, stream.node.byte_count());
+        Self { engine, cache: &engine.services.cache, stream, trail }
+    }
+
+    pub fn read(mut self, mut bytes: Range<u64>) -> Result<Segments> {
+        let (size, mut out) = (self.stream.element_size(), Segments::default());
+        while !bytes.is_empty() {
+            let elements = bytes.start / size..bytes.end.div_ceil(size);
+            let found = match self.cache.window(self.stream.id, &elements) {
+                Some(window) => Found::Shelved(window),
+                None => {
+                    out.detach();
+                    self.miss(&elements)?
+                }
+            };
+            let segment = match found {
+                Found::Private(window) => window.slice(&bytes)?,
+                Found::Shelved(window) => {
+                    self.read_ahead(&window);
+                    // The damage may lie elsewhere in the window, or have been repaired since.
+                    window.slice(&bytes).or_else(|_| {
+                        out.detach();
+                        self.fill_private(self.draft(elements))?.slice(&bytes)
+                    })?
+                }
+            };
+            bytes.start += segment.bytes().len() as u64;
+            out.0.push(segment);
+        }
+        if self.trail.is_scan {
+            self.retire();
+        }
+        Ok(out)
+    }
+
+    fn miss(&mut self, elements: &Range<u64>) -> Result<Found> {
+        let (small, memory, coded) =
+            (self.draft(elements.clone()), self.engine.memory, self.stream.node.coded);
+        self.engine.scans.add_cost(&mut self.trail, small.cost);
+        let Trail { is_scan, cost, .. } = self.trail;
+        let too_large_to_keep = coded && small.cost > memory / 4;
+        if is_scan || too_large_to_keep || (coded && small.cost > WINDOW_COST / 4) {
+            let mut target = self.stream.window_target.lock();
+            if let Some(window) = self.cache.window(self.stream.id, elements) {
+                return Ok(Found::Shelved(window));
+            }
+            let wanted = if is_scan { next_target(&small).max(*target) } else { 1 };
+            let extent = self.extent(elements.start, wanted.max(elements.end - elements.start));
+            let bytes = (extent.end - extent.start) * self.stream.element_size();
+            let earned = cost.saturating_mul(WINDOW_CREDIT) >= bytes || cost > memory / 4;
+            let draft = earned.then(|| self.draft_around(extent, elements.start));
+            // A lone read gets a window only if that decodes nothing more, or if it must.
+            if let Some(draft) =
+                draft.filter(|draft| is_scan || too_large_to_keep || draft.cost <= small.cost)
+            {
+                drop(small);
+                *target = next_target(&draft);
+                let (reservation, passed) =
+                    (self.cache.reserve(draft.footprint()), elements.end >= draft.elements.end);
+                return self.fill_shelved(draft, reservation, passed).map(Found::Shelved);
+            }
+        }
+        self.fill_private(small).map(Found::Private)
+    }
+
+    /// Keeps enough windows filling beyond `current` for every thread to have work.
+    fn read_ahead(&self, current: &Window) {
+        let Trail { is_scan, served, cost, .. } = self.trail;
+        let under_way = served >= READ_AHEAD_FROM || cost >= WINDOW_COST || self.stream.node.remote;
+        if !is_scan || !under_way || self.cache.is_contended() {
+            return;
+        }
+        let Some(mut target) = self.stream.window_target.try_lock() else { return };
+        let (size, threads) = (self.stream.element_size(), self.engine.pool(self.stream).width());
+        loop {
+            let (at, bytes, tasks) = self.cache.ahead(self.stream.id, current.elements.end);
+            if at == self.stream.node.element_count() || (tasks > threads && bytes >= 2 * *target * size) {
+                return;
+            }
+            let extent = self.extent(at, *target);
+            if current.byte_count() + bytes + (extent.end - at) * size > self.share() * 3 / 2 {
+                return;
+            }
+            let draft = self.draft(at..extent.end);
+            let Some(reservation) = self.cache.try_reserve(draft.footprint()) else { return };
+            *target = next_target(&draft);
+            if self.fill_shelved(draft, reservation, false).is_err() {
+                return;
+            }
+        }
+    }
+
+    /// Drops the windows that the scan has left behind, unless another is about to read them.
+    fn retire(&self) {
+        let (size, positions) = (self.stream.element_size(), self.engine.scans.positions(self.stream.id));
+        self.cache.retire(self.stream.id, |elements| {
+            let wanted =
+                (elements.start * size).saturating_sub(DISORDER_BYTES)..elements.end * size + DISORDER_BYTES;
+            wanted.end <= self.trail.position && !positions.iter().any(|position| wanted.contains(position))
+        });
+    }
+
+    /// The most that one window of this reader may take.
+    fn share(&self) -> u64 {
+        self.engine.memory / 2 / self.engine.scans.sharing_with(&self.trail)
+    }
+
+    fn extent(&self, at: u64, target: u64) -> Range<u64> {
+        let limit = (self.share() / self.stream.element_size()).max(1);
+        self.cache.gap(self.stream.id, self.stream.node.window(at, target.min(limit), limit), at)
+    }
+
+    fn draft(&self, elements: Range<u64>) -> Draft {
+        self.engine.draft(self.stream, elements)
+    }
+
+    /// A draft that is sure to hold the element `at`.
+    fn draft_around(&self, extent: Range<u64>, at: u64) -> Draft {
+        let whole = Some(self.draft(extent.clone())).filter(|draft| draft.elements.contains(&at));
+        whole.unwrap_or_else(|| self.draft(at..extent.end))
+    }
+
+    /// Fills a window for one read, on this thread with help if that pays, and keeps its chunks.
+    fn fill_private(&self, draft: Draft) -> Result<Arc<Window>> {
+        let reservation = self.cache.reserve(draft.footprint());
+        let keep = |load: Load| self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, false);
+        let kept: Vec<_> =
+            draft.plan.loads().map(|load| load.leaf().is_coded().then(|| keep(load))?).collect();
+        let unloaded = draft
+            .plan
+            .loads()
+            .zip(&kept)
+            .filter(|(_, kept)| kept.as_ref().is_none_or(|kept| kept.get().is_none()));
+        let cost: u64 = unloaded.map(|(load, _)| task::cost(load)).sum();
+        let helpers = if cost >= PARALLEL_COST || (cost > 0 && self.stream.node.remote) {
+            draft.threads - 1
+        } else {
+            0
+        };
+        let fill = Fill::new(draft, reservation, kept, &self.engine.services)?;
+        fill.enlist(self.engine.pool(self.stream), helpers);
+        fill.work();
+        Ok(fill.window.clone())
+    }
+
+    /// Starts to fill a window for a scan. Chunks that the next window needs too are handed on.
+    fn fill_shelved(&self, draft: Draft, reservation: Reservation, passed: bool) -> Result<Arc<Window>> {
+        let (node, Range { start, end }) = (&self.stream.node, draft.elements.clone());
+        let next = end..node.element_count().min(end + (end - start));
+        let mut shared = HashSet::new();
+        if node.coded && !next.is_empty() {
+            let next: HashSet<_> = self.draft(next).plan.loads().map(Load::tile).collect();
+            let loads =
+                draft.plan.loads().filter(|load| load.leaf().is_coded() && next.contains(&load.tile()));
+            if loads.clone().map(task::cost).sum::<u64>() <= self.share() / 2 {
+                shared.extend(loads.map(Load::tile));
+            }
+        }
+        let kept = draft.plan.loads().map(|load| match shared.contains(&load.tile()) {
+            true => self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, true),
+            false => self.cache.chunk(load.tile(), true),
+        });
+        let (kept, threads) = (kept.collect(), draft.threads);
+        let fill = Fill::new(draft, reservation, kept, &self.engine.services)?;
+        fill.enlist(self.engine.pool(self.stream), threads);
+        self.cache.shelve(self.stream.id, &fill.window, passed);
+        Ok(fill.window.clone())
+    }
+}
+
+/// How many elements a window should aim for, going by what this one costs.
+fn next_target(draft: &Draft) -> u64 {
+    let bytes = u128::from(draft.byte_count()) * u128::from(WINDOW_COST) / u128::from(draft.cost.max(1));
+    (bytes.min(WINDOW_BYTES.into()) as u64 / draft.plan.element_size as u64).max(1)
+}
