@@ -11,6 +11,10 @@ pub enum ErrorKind {
     Other,
     /// No such path in the mount.
     NotFound,
+    /// A path with a slice in it that cannot be taken.
+    BadSlice,
+    /// An inode whose path now leads to a newer one.
+    Replaced,
     /// A source changed after its metadata was read.
     Stale,
     /// A write to something that is not writable.

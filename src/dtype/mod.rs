@@ -1,8 +1,13 @@
 //! Element types, and how NumPy spells them.
 
+mod convert;
+mod number;
+
 use std::fmt::{self, Display};
 use std::str::FromStr;
 
+pub use self::convert::{Cast, Conversion};
+pub use self::number::Number;
 use crate::{Error, Result, err};
 
 /// What one element is, apart from its byte order.

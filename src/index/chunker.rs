@@ -8,6 +8,7 @@ use std::ops::Range;
 
 use smallvec::SmallVec;
 
+use super::c_strides;
 use super::grid::Grid;
 use super::nest::Nest;
 use super::run::{Run, row_of};
@@ -17,14 +18,19 @@ pub type Indices = SmallVec<[u64; 4]>;
 
 /// A selection, cut into pieces that each lie in one tile of one chunk.
 pub struct Chunked {
-    rank: usize,
     strands: Vec<CutStrand>,
 }
 
 struct CutStrand {
     axes: SmallVec<[usize; 2]>,
-    /// The lines that fall in each cell.
-    cells: Vec<Vec<Line>>,
+    cells: Vec<Cell>,
+}
+
+/// The lines of a strand that fall in one tile.
+struct Cell {
+    /// The C-order offset of the tile's first element, over the strand's axes.
+    corner: u64,
+    lines: Vec<Line>,
 }
 
 /// Where a chunk's elements lie in its stored form.
@@ -44,6 +50,7 @@ impl Chunked {
         tile: &[u64],
         allowance: &mut Allowance,
     ) -> Result<Self, TooLarge> {
+        let strides = c_strides(&grid.shape());
         let cell_of = |axis: usize, index: u64| {
             let chunk = grid.axes[axis].extent(grid.axes[axis].chunk_of(index));
             let within = row_of(index - chunk.start, tile[axis]);
@@ -59,15 +66,15 @@ impl Chunked {
                 for ((), run) in line.on(line.moving).cut(|index| ((), cell_of(axis, index))) {
                     allowance.spend(1)?;
                     let line = line.with(line.moving, run);
-                    let corner = strand.axes.iter().zip(&line.start).fold(0, |offset, (&axis, &index)| {
-                        offset * grid.axes[axis].axis_len() + cell_of(axis, index).start
-                    });
+                    let starts = strand.axes.iter().zip(&line.start);
+                    let corner =
+                        starts.map(|(&axis, &index)| cell_of(axis, index).start * strides[axis]).sum();
                     cells.add(corner, line);
                 }
             }
-            Ok(CutStrand { axes: strand.axes.clone(), cells: cells.lines })
+            Ok(CutStrand { axes: strand.axes.clone(), cells: cells.cells })
         });
-        Ok(Self { rank: grid.axes.len(), strands: strands.collect::<Result<_, _>>()? })
+        Ok(Self { strands: strands.collect::<Result<_, _>>()? })
     }
 
     pub fn piece_count(&self) -> u64 {
@@ -75,48 +82,58 @@ impl Chunked {
     }
 
     pub fn piece(&self, mut number: u64) -> Piece<'_> {
-        let strands = self.strands.iter().rev().map(|strand| {
-            let cell = number % strand.cells.len() as u64;
+        let mut piece = Piece { corner: 0, strands: SmallVec::new() };
+        for strand in self.strands.iter().rev() {
+            let cell = &strand.cells[(number % strand.cells.len() as u64) as usize];
             number /= strand.cells.len() as u64;
-            (&strand.axes[..], &strand.cells[cell as usize][..])
-        });
-        Piece { rank: self.rank, strands: strands.collect() }
+            piece.corner += cell.corner;
+            piece.strands.push((&strand.axes, &cell.lines));
+        }
+        piece
     }
 }
 
 #[derive(Default)]
 struct Cells {
     by_corner: HashMap<u64, usize, foldhash::fast::FixedState>,
-    lines: Vec<Vec<Line>>,
+    cells: Vec<Cell>,
 }
 
 impl Cells {
     fn add(&mut self, corner: u64, line: Line) {
-        match *self.by_corner.entry(corner).or_insert(self.lines.len()) {
-            cell if cell == self.lines.len() => self.lines.push(vec![line]),
-            cell => self.lines[cell].push(line),
+        match *self.by_corner.entry(corner).or_insert(self.cells.len()) {
+            cell if cell == self.cells.len() => self.cells.push(Cell { corner, lines: vec![line] }),
+            cell => self.cells[cell].lines.push(line),
         }
     }
 }
 
 /// The part of a selection that lies in one chunk.
 pub struct Piece<'a> {
-    rank: usize,
+    /// The C-order offset of its tile's first element, which names the tile.
+    pub corner: u64,
     strands: SmallVec<[(&'a [usize], &'a [Line]); 4]>,
 }
 
 impl Piece<'_> {
-    /// The index of one of its elements, and that element's place in the output.
-    pub fn first(&self) -> (Indices, u64) {
-        let mut index = Indices::from_elem(0, self.rank);
-        for (axes, lines) in &self.strands {
-            axes.iter().zip(&lines[0].start).for_each(|(&axis, &start)| index[axis] = start);
-        }
-        (index, self.strands.iter().map(|(_, lines)| lines[0].dest).sum())
+    /// The place in the output of one of its elements, as a rule the first.
+    pub fn first_dest(&self) -> u64 {
+        self.strands.iter().map(|(_, lines)| lines[0].dest).sum()
     }
 
+    /// Its chunk's number along each axis.
     pub fn chunk(&self, grid: &Grid) -> Indices {
-        self.first().0.iter().zip(&grid.axes).map(|(&index, axis)| axis.chunk_of(index)).collect()
+        let mut chunk = Indices::from_elem(0, grid.axes.len());
+        for (axes, lines) in &self.strands {
+            for (&axis, &index) in axes.iter().zip(&lines[0].start) {
+                chunk[axis] = grid.axes[axis].chunk_of(index);
+            }
+        }
+        chunk
+    }
+
+    pub fn element_count(&self) -> u64 {
+        self.strands.iter().map(|(_, lines)| lines.iter().map(|line| line.count).sum::<u64>()).product()
     }
 
     /// The first and last place in the output that it fills, as a range.

@@ -42,3 +42,16 @@ pub fn c_strides(shape: &[u64]) -> Vec<u64> {
 fn gcd(a: u64, b: u64) -> u64 {
     if b == 0 { a } else { gcd(b, a % b) }
 }
+
+/// A shape of `len` elements, in which one entry may be -1.
+pub fn complete_shape(shape: &[i64], len: u64) -> Result<Vec<u64>> {
+    let unknowns = shape.iter().filter(|&&entry| entry < 0).count();
+    ensure!(
+        unknowns <= 1 && shape.iter().all(|&entry| entry >= -1),
+        "in the shape {shape:?}, only one entry may be negative, and it must be -1"
+    );
+    let known = checked_len(&Vec::from_iter(shape.iter().map(|entry| entry.unsigned_abs())), 1)?;
+    let unknown = if unknowns == 1 { len.checked_div(known).unwrap_or(0) } else { 1 };
+    ensure!(known * unknown == len, "the shape {shape:?} cannot hold exactly {len} elements");
+    Ok(shape.iter().map(|&entry| u64::try_from(entry).unwrap_or(unknown)).collect())
+}

@@ -175,12 +175,18 @@ impl Nest {
         folded
     }
 
-    /// The same elements, carried the other way.
-    pub fn reversed(mut self) -> Self {
+    /// The same loops in the same order, with their two sides exchanged.
+    pub fn swapped(mut self) -> Self {
         std::mem::swap(&mut self.source, &mut self.dest);
         self.loops.iter_mut().for_each(|each| std::mem::swap(&mut each.source, &mut each.dest));
-        self.simplify();
         self
+    }
+
+    /// The same elements, carried the other way.
+    pub fn reversed(self) -> Self {
+        let mut nest = self.swapped();
+        nest.simplify();
+        nest
     }
 
     pub fn element_count(&self) -> usize {
@@ -227,7 +233,11 @@ impl Nest {
     }
 
     /// Sorted, disjoint ranges that hold all that the nests read, with gaps up to `gap` left in.
-    pub fn source_ranges(nests: &[Self], size: usize, gap: usize) -> Vec<Range<usize>> {
+    pub fn source_ranges<'a>(
+        nests: impl Iterator<Item = &'a Self>,
+        size: usize,
+        gap: usize,
+    ) -> Vec<Range<usize>> {
         let mut ranges = Vec::new();
         for nest in nests {
             let mut sparse = nest.loops.clone();

@@ -111,7 +111,7 @@ pub fn parse_item(text: &str) -> Result<Item<'_>> {
     Ok(match text {
         "..." | "…" => Item::Ellipsis,
         "None" | "newaxis" | "np.newaxis" => Item::NewAxis,
-        _ if text.starts_with('@') => Item::File(text[1..].trim_start()),
+        _ if text.starts_with('@') => Item::File(text),
         _ => Item::Entry(parse_entry(text)?),
     })
 }

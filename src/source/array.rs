@@ -39,6 +39,10 @@ pub struct Layout {
     pub record_stride: Option<u64>,
     /// Whether an edge chunk may hold its part alone. If not, it is always padded to full size.
     pub trimmed_edges: bool,
+    /// Bytes before the first element.
+    pub header_bytes: u64,
+    /// Whether other bytes may follow the last.
+    pub trailing: bool,
 }
 
 /// Finds chunks. An index is loaded on first use, never at mount.
@@ -74,7 +78,13 @@ impl ChunkIndex for Chunk {
 
 impl Layout {
     pub fn c_order(rank: usize) -> Self {
-        Self { order: (0..rank).collect(), record_stride: None, trimmed_edges: false }
+        Self {
+            order: (0..rank).collect(),
+            record_stride: None,
+            trimmed_edges: false,
+            header_bytes: 0,
+            trailing: false,
+        }
     }
 
     pub fn fortran_order(rank: usize) -> Self {

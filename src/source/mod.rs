@@ -2,16 +2,22 @@
 
 mod array;
 mod attribute;
+mod format;
+mod glob;
 pub mod hdf5;
 pub mod kerchunk;
 pub mod netcdf3;
 pub mod npy;
 pub mod npz;
+mod open;
+mod raw;
 pub mod safetensors;
 pub mod zarr;
 
 pub use self::array::{Array, Chunk, ChunkIndex, Layout};
 pub use self::attribute::{Attribute, Attributes};
+use self::open::Access;
+pub use self::open::{Member, Survey, open, survey};
 use crate::Result;
 
 /// An opened file or folder of arrays.

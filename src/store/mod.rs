@@ -166,6 +166,11 @@ impl Store {
         self.0.watch.is_unchanged()
     }
 
+    /// A number that no other store has.
+    pub fn generation(&self) -> u64 {
+        self.0.number
+    }
+
     pub fn is_remote(&self) -> bool {
         self.0.watch.is_remote()
     }

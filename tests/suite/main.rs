@@ -3,4 +3,7 @@
 mod calendar;
 mod formats;
 mod kerchunk;
+mod mount;
 mod remote;
+#[allow(dead_code)]
+mod support;

@@ -109,7 +109,7 @@ impl Container for Zarr {
                 members.iter().filter_map(name).collect()
             }
         };
-        names.sort_by(|a: &String, b| natord::compare(a, b));
+        super::glob::sort_naturally(&mut names);
         Ok(names)
     }
 

@@ -1,0 +1,103 @@
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use arrayfs::config::{Config, ConfigText};
+use arrayfs::error::Context;
+use arrayfs::fuse::{MountPoint, State};
+use arrayfs::{Error, Result, bail, err};
+use serde::Deserialize;
+
+use super::Outcome;
+use super::input::DEFAULT_CONFIG;
+
+const EXIT_WAIT: Duration = Duration::from_secs(60);
+/// The kernel lets go of a file a moment after it is closed.
+const BUSY_RETRIES: u32 = 10;
+const BUSY_PAUSE: Duration = Duration::from_millis(20);
+
+/// Flush, unmount, and wait for the mount's process to end
+#[derive(clap::Args)]
+pub struct Args {
+    /// The mounted folder [default: the `point` of ./config.toml, or mnt]
+    dir: Option<PathBuf>,
+    /// Unmount even if files are open, or a flush fails
+    #[arg(short, long)]
+    force: bool,
+}
+
+#[derive(Deserialize)]
+struct Report {
+    pid: i32,
+}
+
+impl Args {
+    pub fn run(self) -> Outcome {
+        let config = || {
+            ConfigText::read(Path::new(DEFAULT_CONFIG))
+                .and_then(|text| text.parse())
+                .unwrap_or_else(|_| Config::default())
+        };
+        let point = MountPoint::at(&self.dir.unwrap_or_else(|| config().mount_point()))?;
+        Ok(unmount(&point, self.force)?)
+    }
+}
+
+fn unmount(point: &MountPoint, force: bool) -> Result<()> {
+    let shown = point.path().display();
+    match point.state()? {
+        State::Live => {}
+        State::Dead => return point.detach(),
+        State::Unmounted => bail!("nothing is mounted on {shown}"),
+        State::Foreign(kind) => bail!("{shown} is a mount of {kind}, not of arrayfs"),
+    }
+    let report =
+        std::fs::read(point.status_file("stats.json")).context(|| format!("asking the mount on {shown}"))?;
+    let Report { pid } = serde_json::from_slice(&report).map_err(Error::new)?;
+    let process = Process::find(pid);
+
+    let mut retries = if force { 0 } else { BUSY_RETRIES };
+    while !point.unmount()? {
+        if force {
+            point.detach()?;
+            process.iter().for_each(Process::terminate);
+            break;
+        }
+        retries = retries.checked_sub(1).ok_or_else(|| {
+            err!("{shown} is busy: a program has a file or folder open in it")
+                .cure("close it, or use --force")
+        })?;
+        std::thread::sleep(BUSY_PAUSE);
+    }
+    process.map_or(Ok(()), Process::wait)
+}
+
+/// A process by a handle that, unlike its number, cannot come to mean another.
+struct Process(OwnedFd, i32);
+
+impl Process {
+    fn find(pid: i32) -> Option<Self> {
+        // SAFETY: the call takes no pointers, and a result that is not negative is a new descriptor.
+        unsafe {
+            let descriptor = libc::syscall(libc::SYS_pidfd_open, pid, 0);
+            (descriptor >= 0).then(|| Self(OwnedFd::from_raw_fd(descriptor as i32), pid))
+        }
+    }
+
+    fn terminate(&self) {
+        // SAFETY: the descriptor is open, and no signal information is passed.
+        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), libc::SIGTERM, 0usize, 0) };
+    }
+
+    fn wait(self) -> Result<()> {
+        let mut exit = libc::pollfd { fd: self.0.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+        // SAFETY: one valid entry is passed.
+        if unsafe { libc::poll(&mut exit, 1, EXIT_WAIT.as_millis() as i32) } == 0 {
+            bail!(
+                "the folder is unmounted, but process {} has not ended: something still uses the mount",
+                self.1
+            );
+        }
+        Ok(())
+    }
+}

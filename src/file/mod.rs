@@ -1,0 +1,196 @@
+//! What surrounds a view's elements in its files: headers, record markers and descriptions.
+
+mod envi;
+mod fortran;
+mod json;
+mod npy;
+mod nrrd;
+mod published;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use self::fortran::Records;
+pub use self::fortran::declaration as fortran_declaration;
+pub use self::published::{Item, Published};
+use crate::engine::{Engine, Segments, Stream};
+use crate::{Result, ensure, err};
+
+/// Endings that promise a format which arrayfs does not write.
+const FOREIGN_ENDINGS: [&str; 11] =
+    ["tif", "tiff", "mrc", "nc", "h5", "nii", "fits", "wav", "ctl", "npz", "safetensors"];
+
+/// What a file holds, as its ending says.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Kind {
+    Raw,
+    Npy,
+    Json,
+    Envi,
+    Nrrd,
+    Fortran,
+}
+
+/// The bytes of one file: a header, then perhaps some of a view's elements.
+pub struct Content {
+    header: Vec<u8>,
+    body: Option<Body>,
+}
+
+struct Body {
+    stream: Arc<Stream>,
+    /// Where in the stream the file's elements are.
+    bytes: Range<u64>,
+    records: Option<Records>,
+}
+
+/// A stretch of a file.
+pub enum Span {
+    Fixed(Vec<u8>),
+    /// Bytes of the view's stream.
+    Elements(Range<u64>),
+}
+
+impl Kind {
+    pub fn of(path: &str) -> Result<Self> {
+        let ending =
+            std::path::Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase();
+        if FOREIGN_ENDINGS.contains(&&*ending) {
+            return Err(err!(
+                "a reader of {path:?} would expect the .{ending} format, which arrayfs does not write"
+            )
+            .cure("end it in .bin, .npy, .nrrd, .unf, .hdr or .json"));
+        }
+        Ok(match &*ending {
+            "npy" => Self::Npy,
+            "json" => Self::Json,
+            "hdr" => Self::Envi,
+            "nrrd" => Self::Nrrd,
+            "unf" => Self::Fortran,
+            _ => Self::Raw,
+        })
+    }
+
+    pub fn has_elements(self) -> bool {
+        !matches!(self, Self::Json | Self::Envi)
+    }
+}
+
+impl Content {
+    pub fn new(kind: Kind, item: &Item) -> Result<Self> {
+        let header = match kind {
+            Kind::Raw => item.header.to_vec(),
+            Kind::Npy => npy::header(item)?,
+            Kind::Json => json::description(item)?,
+            Kind::Envi => envi::header(item)?,
+            Kind::Nrrd => nrrd::header(item)?,
+            Kind::Fortran => Vec::new(),
+        };
+        let records = (kind == Kind::Fortran).then(|| Records::of(item));
+        let body = kind.has_elements().then(|| Body {
+            stream: item.stream.clone(),
+            bytes: item.bytes.clone(),
+            records,
+        });
+        let content = Self { header, body };
+        ensure!(content.size() < 1 << 63, "the file would be past the limit of 2^63 bytes");
+        Ok(content)
+    }
+
+    pub fn of_bytes(bytes: Vec<u8>) -> Self {
+        Self { header: bytes, body: None }
+    }
+
+    pub fn size(&self) -> u64 {
+        let body = self
+            .body
+            .as_ref()
+            .map_or(0, |body| body.records.map_or(body.bytes.end - body.bytes.start, Records::size));
+        body.saturating_add(self.header.len() as u64)
+    }
+
+    pub fn stream(&self) -> Option<&Arc<Stream>> {
+        self.body.as_ref().map(|body| &body.stream)
+    }
+
+    /// Whether the two differ in nothing but the values of their elements.
+    pub fn is_laid_out_like(&self, other: &Self) -> bool {
+        let layout = |content: &Self| {
+            content.body.as_ref().map(|Body { stream, bytes, .. }| {
+                (stream.node.shape.clone(), stream.node.element, bytes.clone())
+            })
+        };
+        self.header == other.header && layout(self) == layout(other)
+    }
+
+    /// What makes up a range of the file, as far as the file goes.
+    pub fn spans(&self, range: Range<u64>) -> impl Iterator<Item = Span> {
+        let (mut at, end, header_len) = (range.start, range.end.min(self.size()), self.header.len() as u64);
+        std::iter::from_fn(move || {
+            let span = match self.body.as_ref().filter(|_| at >= header_len) {
+                _ if at >= end => return None,
+                None => Span::Fixed(self.header[at as usize..end.min(header_len) as usize].to_vec()),
+                Some(Body { bytes, records, .. }) => {
+                    let within = at - header_len..end - header_len;
+                    match records.map_or(Span::Elements(within.clone()), |records| records.first_span(within))
+                    {
+                        Span::Elements(span) => {
+                            Span::Elements(bytes.start + span.start..bytes.start + span.end)
+                        }
+                        fixed => fixed,
+                    }
+                }
+            };
+            at += span.size();
+            Some(span)
+        })
+    }
+
+    /// The bytes of the stream that a range of the file holds.
+    pub fn stream_bytes(&self, range: Range<u64>) -> Option<Range<u64>> {
+        let spans = self
+            .spans(range)
+            .filter_map(|span| if let Span::Elements(bytes) = span { Some(bytes) } else { None });
+        spans.reduce(|all, next| all.start..next.end)
+    }
+
+    /// A range of the file, which comes short only at its end. `elements` reads bytes of the stream.
+    pub fn assemble(
+        &self,
+        range: Range<u64>,
+        elements: impl FnOnce(&Stream, Range<u64>) -> Result<Segments>,
+    ) -> Result<Segments> {
+        let mut read = match self.stream().zip(self.stream_bytes(range.clone())) {
+            Some((stream, bytes)) => elements(stream, bytes)?,
+            None => Segments::default(),
+        };
+        if self.body.as_ref().is_none_or(|body| body.records.is_none()) {
+            if let Some(Span::Fixed(header)) = self.spans(range).next() {
+                read.0.insert(0, header.into());
+            }
+            return Ok(read);
+        }
+        let (elements, mut bytes) = (read.into_vec(), Vec::new());
+        let mut rest = &elements[..];
+        for span in self.spans(range) {
+            match span {
+                Span::Fixed(marker) => bytes.extend(marker),
+                Span::Elements(_) => bytes.extend(rest.split_off(..span.size() as usize).unwrap_or_default()),
+            }
+        }
+        Ok(Segments(vec![bytes.into()]))
+    }
+
+    pub fn read(&self, engine: &Engine, range: Range<u64>) -> Result<Segments> {
+        self.assemble(range, |stream, bytes| engine.read(stream, bytes))
+    }
+}
+
+impl Span {
+    pub fn size(&self) -> u64 {
+        match self {
+            Self::Fixed(bytes) => bytes.len() as u64,
+            Self::Elements(bytes) => bytes.end - bytes.start,
+        }
+    }
+}

@@ -1,0 +1,318 @@
+//! Turns the kernel's requests into calls on the tree, and errors into errno.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::time::Duration;
+
+use fuser::*;
+use parking_lot::RwLock;
+
+use crate::error::{Context, ErrorKind, contain_panic};
+use crate::threads::{Gate, Pool};
+use crate::tree::{Entry, EntryKind, FRESH_AT_LOOKUP, File, Inodes, Listing};
+use crate::{Result, err};
+
+/// How long the kernel may trust a name or its attributes.
+const TTL: Duration = Duration::from_millis(400);
+/// Threads for requests that would otherwise hold up the last thread that listens to the kernel.
+const WAITING_THREADS: usize = 256;
+/// Programs size their buffers by this.
+const BLOCK_SIZE: u32 = 128 << 10;
+const MAX_WRITE: u32 = 1 << 20;
+
+pub struct Adapter {
+    server: Arc<Server>,
+    /// Requests that may be slow run on the thread that received them, while another is left.
+    listeners: Gate,
+    waiters: Pool,
+}
+
+struct Server {
+    inodes: Arc<Inodes>,
+    files: Handles<File>,
+    folders: Handles<Listing>,
+    owner: (u32, u32),
+}
+
+struct Handles<T> {
+    open: RwLock<HashMap<FileHandle, Arc<T>>>,
+    next: AtomicU64,
+}
+
+impl<T> Handles<T> {
+    fn new() -> Self {
+        Self { open: RwLock::default(), next: AtomicU64::new(1) }
+    }
+
+    fn add(&self, value: Arc<T>) -> FileHandle {
+        let handle = FileHandle(self.next.fetch_add(1, Relaxed));
+        self.open.write().insert(handle, value);
+        handle
+    }
+
+    fn get(&self, handle: FileHandle) -> Result<Arc<T>> {
+        self.open
+            .read()
+            .get(&handle)
+            .cloned()
+            .ok_or_else(|| err!("the kernel used a handle that is not open"))
+    }
+
+    fn remove(&self, handle: FileHandle) -> Option<Arc<T>> {
+        self.open.write().remove(&handle)
+    }
+}
+
+impl Adapter {
+    pub fn new(inodes: &Arc<Inodes>, threads: usize) -> Self {
+        // SAFETY: neither call takes an argument or can fail.
+        let owner = unsafe { (libc::geteuid(), libc::getegid()) };
+        let server = Arc::new(Server {
+            inodes: inodes.clone(),
+            files: Handles::new(),
+            folders: Handles::new(),
+            owner,
+        });
+        Self { server, listeners: Gate::new(threads - 1), waiters: Pool::new("wait", WAITING_THREADS) }
+    }
+
+    /// Serves a request that may have to wait for a source.
+    fn serve(&self, request: impl FnOnce(&Server) + Send + 'static) {
+        match self.listeners.try_enter() {
+            Some(_place) => request(&self.server),
+            None => {
+                let server = self.server.clone();
+                self.waiters.run(move || request(&server));
+            }
+        }
+    }
+}
+
+impl Server {
+    /// The one place where a failure is logged and made an errno.
+    fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T, Errno> {
+        contain_panic(work).map_err(|error| {
+            if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Replaced) {
+                self.inodes.tree.errors.record(&error);
+            }
+            match error.kind() {
+                ErrorKind::Other | ErrorKind::Stale => Errno::EIO,
+                ErrorKind::NotFound | ErrorKind::BadSlice => Errno::ENOENT,
+                ErrorKind::Replaced => Errno::ESTALE,
+                ErrorKind::ReadOnly => Errno::EACCES,
+                ErrorKind::NoSpace => Errno::ENOSPC,
+            }
+        })
+    }
+
+    fn attributes(&self, inode: u64, entry: &Entry) -> FileAttr {
+        let opened = self.inodes.tree.opened;
+        let (kind, perm, size, time) = match entry {
+            Entry::Folder => (FileType::Directory, 0o755, 0, opened),
+            Entry::File(file) => (FileType::RegularFile, 0o444, file.size(), file.modified),
+            Entry::Link(target) => (FileType::Symlink, 0o777, target.as_os_str().len() as u64, opened),
+            Entry::Status(_) => (FileType::RegularFile, 0o444, 0, opened),
+        };
+        FileAttr {
+            ino: INodeNo(inode),
+            size,
+            // With fewer blocks than its size needs, `cp` and `tar` would take a file for sparse.
+            blocks: size.div_ceil(512),
+            atime: time,
+            mtime: time,
+            ctime: time,
+            crtime: time,
+            kind,
+            perm,
+            // For a folder, 1 tells `find` that the count of subfolders is unknown.
+            nlink: 1,
+            uid: self.owner.0,
+            gid: self.owner.1,
+            rdev: 0,
+            blksize: BLOCK_SIZE,
+            flags: 0,
+        }
+    }
+
+    fn open(&self, inode: u64, thread: u32) -> Result<(FileHandle, FopenFlags)> {
+        let (file, flags) = match self.inodes.open(inode, thread)? {
+            Entry::File(file) => (file, FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_NOFLUSH),
+            // Its size is listed as 0, so the kernel must not go by that.
+            _ => (self.inodes.tree.open(&self.inodes.path(inode, "")?)?, FopenFlags::FOPEN_DIRECT_IO),
+        };
+        Ok((self.files.add(file), flags))
+    }
+
+    fn list(&self, folder: u64, handle: FileHandle, offset: u64, reply: &mut ReplyDirectory) -> Result<()> {
+        let dots =
+            [".", ".."].into_iter().skip(offset as usize).map(|name| (name.to_owned(), EntryKind::Folder));
+        let listing = self.folders.get(handle)?;
+        for ((name, kind), next) in dots.chain(listing.from(offset.saturating_sub(2))).zip(offset + 1..) {
+            let kind = match kind {
+                EntryKind::Folder => FileType::Directory,
+                EntryKind::File => FileType::RegularFile,
+                EntryKind::Link => FileType::Symlink,
+            };
+            let inode = if next <= 2 {
+                folder
+            } else {
+                self.inodes.peek(&self.inodes.path(folder, &name)?).unwrap_or(u64::MAX)
+            };
+            if reply.add(INodeNo(inode), next, kind, name) {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A glob may lead this process into its own mount, where it would wait for itself. To it, the
+/// mount is empty.
+fn is_ours(request: &Request) -> bool {
+    // SAFETY: signal 0 only asks whether the thread is one of this process's.
+    unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), request.pid(), 0) == 0 }
+}
+
+impl Filesystem for Adapter {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        // Each is a wish, which an older kernel may not grant.
+        let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
+        let _ = config.set_max_write(MAX_WRITE);
+        let _ = config.set_max_background(WAITING_THREADS as u16 / 2);
+        // It would scatter one large direct read over many threads, in no order.
+        config.remove_capabilities(InitFlags::FUSE_ASYNC_DIO);
+        Ok(())
+    }
+
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let Some(name) = name.to_str().filter(|_| !is_ours(request)).map(str::to_owned) else {
+            return reply.error(Errno::ENOENT);
+        };
+        self.serve(move |server| {
+            match server.attempt(|| server.inodes.look_up(&server.inodes.path(parent.0, &name)?)) {
+                Ok((inode, entry)) => reply.entry(&TTL, &server.attributes(inode, &entry), Generation(0)),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
+        self.server.inodes.forget(inode.0, lookups);
+    }
+
+    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        match self.server.attempt(|| self.server.inodes.entry(inode.0)) {
+            Ok(entry) => reply.attr(&TTL, &self.server.attributes(inode.0, &entry)),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
+        match self.server.inodes.entry(inode.0) {
+            Ok(Entry::Link(target)) => reply.data(target.as_os_str().as_bytes()),
+            _ => reply.error(Errno::EINVAL),
+        }
+    }
+
+    fn open(&self, request: &Request, inode: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        let thread = request.pid();
+        self.serve(move |server| match server.attempt(|| server.open(inode.0, thread)) {
+            Ok((handle, flags)) => reply.opened(handle, flags),
+            Err(errno) => reply.error(errno),
+        });
+    }
+
+    fn read(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        // The kernel takes a short reply for the end of the file, so any failure fails it whole.
+        self.serve(move |server| {
+            let read = || {
+                let file = server.files.get(handle)?;
+                server
+                    .inodes
+                    .tree
+                    .read(&file, offset..offset + u64::from(size))
+                    .context(|| format!("reading {}", file.path))
+            };
+            match server.attempt(read) {
+                Ok(segments) => reply.data_vectored(&segments.io_slices()),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+        reply.ok();
+    }
+
+    fn release(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        _: bool,
+        reply: ReplyEmpty,
+    ) {
+        self.server.files.remove(handle);
+        reply.ok();
+    }
+
+    fn opendir(&self, request: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let ours = is_ours(request);
+        self.serve(move |server| {
+            let list = || server.inodes.tree.list(&server.inodes.path(inode.0, "")?, FRESH_AT_LOOKUP);
+            match if ours { Ok(Listing::default()) } else { server.attempt(list) } {
+                Ok(listing) => reply.opened(server.folders.add(Arc::new(listing)), FopenFlags::empty()),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn readdir(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        self.serve(move |server| match server.attempt(|| server.list(inode.0, handle, offset, &mut reply)) {
+            Ok(()) => reply.ok(),
+            Err(errno) => reply.error(errno),
+        });
+    }
+
+    fn releasedir(&self, _: &Request, _: INodeNo, handle: FileHandle, _: OpenFlags, reply: ReplyEmpty) {
+        self.server.folders.remove(handle);
+        reply.ok();
+    }
+
+    fn statfs(&self, _: &Request, _: INodeNo, reply: ReplyStatfs) {
+        const BLOCK: u32 = 4096;
+        let inodes = &self.server.inodes;
+        reply.statfs(
+            inodes.tree.bytes_at_opening.div_ceil(BLOCK.into()),
+            0,
+            0,
+            inodes.count() as u64,
+            0,
+            BLOCK_SIZE,
+            255,
+            BLOCK,
+        );
+    }
+}

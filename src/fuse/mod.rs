@@ -1,0 +1,93 @@
+//! The kernel's side of a mount: the only place that knows fuser and errno.
+
+mod adapter;
+mod point;
+
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use fuser::{MountOption, Session, SessionACL};
+
+use self::adapter::Adapter;
+pub use self::point::{MountPoint, State};
+use crate::threads::cores;
+use crate::tree::{Inodes, Tree};
+use crate::{Error, Result, err};
+
+const FILESYSTEM_NAME: &str = "arrayfs";
+
+/// A mounted tree, which other threads serve.
+pub struct Mount {
+    point: PathBuf,
+    inodes: Arc<Inodes>,
+}
+
+impl Mount {
+    /// Returns once the mount can be read. `ended` is called if it is unmounted from outside.
+    pub fn new(
+        tree: Tree,
+        point: &Path,
+        allow_other: bool,
+        ended: impl FnOnce() + Send + 'static,
+    ) -> Result<Self> {
+        let mut config = fuser::Config::default();
+        let name = FILESYSTEM_NAME.to_owned();
+        config.mount_options = vec![
+            MountOption::FSName(name.clone()),
+            MountOption::Subtype(name),
+            MountOption::NoAtime,
+            MountOption::RO,
+        ];
+        if allow_other {
+            config.acl = SessionACL::All;
+            config.mount_options.push(MountOption::DefaultPermissions);
+        }
+        let threads = (cores() + 1).clamp(3, 16);
+        config.n_threads = Some(threads);
+
+        let inodes = Arc::new(Inodes::new(tree));
+        let session = Session::new(Adapter::new(&inodes, threads), point, &config);
+        let session = session.map_err(|error| {
+            explain_refusal(error, allow_other).context(format_args!("cannot mount on {}", point.display()))
+        })?;
+        std::thread::spawn(move || {
+            if let Err(error) = session.run() {
+                log::error!("the connection to the kernel failed: {error}");
+            }
+            ended();
+        });
+        Ok(Self { point: point.into(), inodes })
+    }
+
+    pub fn tree(&self) -> &Tree {
+        &self.inodes.tree
+    }
+
+    /// Takes the mount away at once. Files that are still open fail when the process ends.
+    pub fn detach(&self) -> Result<()> {
+        MountPoint::at(&self.point)?.detach()
+    }
+}
+
+fn explain_refusal(error: std::io::Error, allow_other: bool) -> Error {
+    const CONTAINER: &str = "in a container, start it with `--device /dev/fuse --cap-add SYS_ADMIN`";
+    const WITHOUT: &str = "`arrayfs cat` and `arrayfs export` work with no FUSE";
+    let device = std::fs::File::options().read(true).write(true).open("/dev/fuse");
+    let text = error.to_string();
+    match device.map_err(|error| error.kind()) {
+        Err(std::io::ErrorKind::NotFound) => {
+            err!("there is no /dev/fuse").cure(format!("run `sudo modprobe fuse`, or {CONTAINER}. {WITHOUT}"))
+        }
+        Err(_) => err!("this user may not open /dev/fuse")
+            .cure(format!("ask for `chmod 666 /dev/fuse`, its usual mode, or {CONTAINER}. {WITHOUT}")),
+        Ok(_) if error.kind() == std::io::ErrorKind::NotFound => {
+            err!("mounting needs `fusermount3`, which is not installed")
+                .cure(format!("install the fuse3 package, or {CONTAINER}. {WITHOUT}"))
+        }
+        Ok(_) if allow_other && text.contains("allow_other") => {
+            err!("only root may let other users in").cure("add the line `user_allow_other` to /etc/fuse.conf")
+        }
+        Ok(_) => Error::new(text.trim())
+            .cure(format!("mount on a folder that you own, and {CONTAINER}. {WITHOUT}")),
+    }
+}

@@ -1,0 +1,205 @@
+//! From a path to what is there: a listed file, an item, or a slice written in the name.
+
+use std::hash::{BuildHasher, Hash};
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::layout::{Folder, Listed};
+use super::{Entry, File, Tree};
+use crate::catalog::Resolved;
+use crate::config::suggest;
+use crate::error::{Context, ErrorKind};
+use crate::file::{Content, Kind, Published};
+use crate::view::Value;
+use crate::{Error, Result, err};
+
+/// Something that exists, before the work of making its header.
+pub struct Found {
+    /// The same for as long as its bytes are.
+    pub id: u64,
+    path: String,
+    what: What,
+}
+
+enum What {
+    Ready(Entry),
+    Item { view: Arc<Resolved>, number: u64, kind: Kind },
+    Slice { view: Arc<Resolved>, slice: String, reversed: bool, kind: Kind },
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum EntryKind {
+    Folder,
+    File,
+    Link,
+}
+
+/// A folder's names. Those of items are made on demand, since there may be millions.
+#[derive(Default)]
+pub struct Listing(Vec<Names>);
+
+struct Names {
+    before: String,
+    after: String,
+    /// `None` for a single name with no number in it.
+    count: Option<u64>,
+    kind: EntryKind,
+}
+
+impl Tree {
+    pub fn find(&self, path: &str, age: Duration) -> Result<Found> {
+        let found = |id, what| Ok(Found { id, path: path.into(), what });
+        let Some((listed, item)) = self.walk(path, age)? else { return self.find_slice(path, age) };
+        match listed {
+            None | Some(Listed::Folder(_)) => found(id_of(path), What::Ready(Entry::Folder)),
+            Some(Listed::Link(target)) => found(id_of(path), What::Ready(Entry::Link(target.clone()))),
+            Some(Listed::Status(status)) => found(id_of(path), What::Ready(Entry::Status(*status))),
+            Some(Listed::File(file)) => {
+                let view = self.catalog.get(&file.view, age)?;
+                found(
+                    id_of((&file.path, item, view.generation)),
+                    What::Item { view, number: item.unwrap_or(0), kind: file.kind },
+                )
+            }
+        }
+    }
+
+    pub fn list(&self, path: &str, age: Duration) -> Result<Listing> {
+        let (folder, item) = match self.walk(path, age)? {
+            Some((None, item)) => (&self.root, item),
+            Some((Some(Listed::Folder(folder)), item)) => (folder, item),
+            _ => return Err(self.not_found(path)),
+        };
+        let mut names = Vec::new();
+        for (name, listed) in &folder.named {
+            if self.has_item(listed, item, age)? {
+                names.push(Names {
+                    before: name.clone(),
+                    after: String::new(),
+                    count: None,
+                    kind: kind_of(listed),
+                });
+            }
+        }
+        for ((before, after), (listed, views)) in &folder.numbered {
+            let count = Some(self.item_count(views, age)?);
+            names.push(Names { before: before.clone(), after: after.clone(), count, kind: kind_of(listed) });
+        }
+        Ok(Listing(names))
+    }
+
+    /// What is listed at `path`, which is nothing for the root, and the number of its item.
+    fn walk(&self, path: &str, age: Duration) -> Result<Option<(Option<&Listed>, Option<u64>)>> {
+        let (mut listed, mut item) = (None::<&Listed>, None);
+        for name in path.split('/').filter(|name| !name.is_empty() && *name != ".") {
+            let folder: &Folder = match listed {
+                None => &self.root,
+                Some(Listed::Folder(folder)) => folder,
+                Some(_) => return Ok(None),
+            };
+            let Some((next, numbered)) = folder.find(name) else { return Ok(None) };
+            if let Some((number, views)) = numbered {
+                if number >= self.item_count(views, age)? {
+                    return Ok(None);
+                }
+                item = Some(number);
+            }
+            if !self.has_item(next, item, age)? {
+                return Ok(None);
+            }
+            listed = Some(next);
+        }
+        Ok(Some((listed, item)))
+    }
+
+    /// Views of unequal lengths may share numbered folders.
+    fn has_item(&self, listed: &Listed, item: Option<u64>, age: Duration) -> Result<bool> {
+        let (Listed::File(file), Some(number)) = (listed, item) else { return Ok(true) };
+        Ok(number < self.item_count(std::slice::from_ref(&file.view), age)?)
+    }
+
+    fn item_count(&self, views: &[String], age: Duration) -> Result<u64> {
+        views.iter().try_fold(0, |most, view| {
+            let view = self.catalog.get(view, age)?;
+            Ok(most.max(view.published.as_ref().and_then(Published::item_count).unwrap_or(0)))
+        })
+    }
+
+    /// `NAME[SLICE].bin`, `.npy` or `.json`, with `.T` before the ending to reverse the axes.
+    fn find_slice(&self, path: &str, age: Duration) -> Result<Found> {
+        let parsed = || {
+            let (stem, ending) = path.rsplit_once('.')?;
+            let kind = Kind::of(path).ok().filter(|_| ["bin", "npy", "json"].contains(&ending))?;
+            let (stem, reversed) = stem.strip_suffix(".T").map_or((stem, false), |stem| (stem, true));
+            if reversed && self.catalog.has(stem) {
+                return Some((stem, "", reversed, kind));
+            }
+            // A name may have brackets of its own.
+            let stem = stem.strip_suffix(']')?;
+            let (bracket, _) = stem.rmatch_indices('[').find(|&(at, _)| self.catalog.has(&stem[..at]))?;
+            Some((&stem[..bracket], &stem[bracket + 1..], reversed, kind))
+        };
+        let (name, slice, reversed, kind) = parsed().ok_or_else(|| self.not_found(path))?;
+        let view = self.catalog.get(name, age)?;
+        Ok(Found {
+            id: id_of((path, view.generation)),
+            path: path.into(),
+            what: What::Slice { view, slice: slice.into(), reversed, kind },
+        })
+    }
+
+    fn not_found(&self, path: &str) -> Error {
+        let paths = self.listed.iter().flat_map(|(_, files)| files).map(|file| &*file.path);
+        err!("there is no file {path:?}").of_kind(ErrorKind::NotFound).cure(suggest(path, paths.take(1000)))
+    }
+}
+
+impl Found {
+    pub fn load(self) -> Result<Entry> {
+        let content = |published: Option<&Published>, number, kind| {
+            let item = published.map(|published| published.item(number)).transpose()?.flatten();
+            Content::new(kind, &item.ok_or_else(|| err!("the item has gone").of_kind(ErrorKind::NotFound))?)
+        };
+        let (content, view) = match &self.what {
+            What::Ready(entry) => return Ok(entry.clone()),
+            What::Item { view, number, kind } => (content(view.published.as_ref(), *number, *kind), view),
+            What::Slice { view, slice, reversed, kind } => {
+                let sliced = view
+                    .value
+                    .sliced(slice)
+                    .and_then(|view| if *reversed { view.reversed() } else { Ok(view) });
+                let published = sliced.and_then(|view| Published::plain(&Value::Array(view)));
+                let content = published.and_then(|published| content(Some(&published), 0, *kind));
+                (content.map_err(|error| error.of_kind(ErrorKind::BadSlice)), view)
+            }
+        };
+        Ok(Entry::File(File::new(&self.path, content.context(|| &self.path)?, view.modified)))
+    }
+}
+
+impl Listing {
+    /// The names from the `skip`th on. Numbers are padded to one width, so that they sort.
+    pub fn from(&self, mut skip: u64) -> impl Iterator<Item = (String, EntryKind)> {
+        self.0.iter().flat_map(move |Names { before, after, count, kind }| {
+            let total = count.unwrap_or(1);
+            let (first, width) = (skip.min(total), total.saturating_sub(1).to_string().len());
+            skip -= first;
+            (first..total).map(move |n| {
+                (count.map_or(before.clone(), |_| format!("{before}{n:0width$}{after}")), *kind)
+            })
+        })
+    }
+}
+
+fn kind_of(listed: &Listed) -> EntryKind {
+    match listed {
+        Listed::Folder(_) => EntryKind::Folder,
+        Listed::Link(_) => EntryKind::Link,
+        Listed::File(_) | Listed::Status(_) => EntryKind::File,
+    }
+}
+
+/// A name that needs no table, so that listing a folder stores nothing.
+fn id_of(what: impl Hash) -> u64 {
+    std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(what) >> 1 | 2
+}

@@ -1,0 +1,185 @@
+//! What the tests share: a folder with a config in it, read through the library or a real mount.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Output};
+
+use arrayfs::config::ConfigText;
+use arrayfs::{Result, Tree};
+use bytemuck::Pod;
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub const BINARY: &str = env!("CARGO_BIN_EXE_arrayfs");
+
+pub fn fixture(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+}
+
+/// 0, 1, 2 and so on.
+pub fn counting(count: usize) -> Vec<i32> {
+    (0..count as i32).collect()
+}
+
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    pub fn write_npy<T: Pod>(&self, name: &str, descr: &str, shape: &[u64], values: &[T]) {
+        let shape: String = shape.iter().map(|len| format!("{len},")).collect();
+        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape})}}");
+        let header = format!("{header:117}\n");
+        self.write(
+            name,
+            [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), bytemuck::cast_slice(values)].concat(),
+        );
+    }
+
+    /// A Zarr array of int32 with zstd chunks, whose fill value is -1.
+    pub fn write_zarr(&self, name: &str, shape: &[u64], chunks: &[u64], values: &[i32]) {
+        let metadata = json!({"zarr_format": 2, "shape": shape, "chunks": chunks, "dtype": "<i4", "order": "C",
+            "compressor": {"id": "zstd", "level": 1}, "filters": null, "fill_value": -1});
+        self.write(&format!("{name}/.zarray"), metadata.to_string());
+        let counts: Vec<_> = shape.iter().zip(chunks).map(|(len, size)| len.div_ceil(*size)).collect();
+        let (inner, rows) = chunks.split_last().unwrap();
+        for chunk in indices(&counts) {
+            let mut decoded = Vec::new();
+            for row in indices(rows) {
+                let start = (0..shape.len()).try_fold(0, |offset, axis| {
+                    let index = chunk[axis] * chunks[axis] + row.get(axis).unwrap_or(&0);
+                    (index < shape[axis]).then_some(offset * shape[axis] + index)
+                });
+                let (width, end) = (shape[rows.len()], decoded.len() + *inner as usize);
+                decoded.extend(start.map_or(&[][..], |start| {
+                    &values[start as usize..][..(width - start % width).min(*inner) as usize]
+                }));
+                decoded.resize(end, -1);
+            }
+            let key = Vec::from_iter(chunk.iter().map(u64::to_string)).join(".");
+            self.write(
+                &format!("{name}/{key}"),
+                zstd::bulk::compress(bytemuck::cast_slice::<i32, u8>(&decoded), -5).unwrap(),
+            );
+        }
+    }
+
+    /// Writes `config.toml` and opens it with no kernel.
+    pub fn try_tree(&self, config: &str) -> Result<Tree> {
+        self.write("config.toml", config);
+        Tree::new(ConfigText::read(&self.path("config.toml"))?.parse()?)
+    }
+
+    pub fn tree(&self, config: &str) -> Tree {
+        self.try_tree(config).unwrap()
+    }
+
+    /// What `arrayfs ls` says of a config that it must turn down.
+    pub fn refusal(&self, config: &str) -> String {
+        self.write("config.toml", config);
+        let output = self.arrayfs(&["ls"]);
+        assert_eq!(output.status.code(), Some(1), "{config}");
+        String::from_utf8(output.stderr).unwrap().replace(&self.path("").display().to_string(), "")
+    }
+
+    /// Runs the binary in this folder.
+    pub fn arrayfs(&self, arguments: &[&str]) -> Output {
+        Command::new(BINARY).args(arguments).current_dir(self.0.path()).output().unwrap()
+    }
+
+    /// Mounts a config on `mnt`, through the kernel.
+    pub fn mount(&self, config: &str) -> Mounted<'_> {
+        self.write("config.toml", config);
+        let output = self.arrayfs(&["mount"]);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        Mounted(self)
+    }
+}
+
+/// Unmounts when dropped.
+pub struct Mounted<'a>(pub &'a Folder);
+
+impl Mounted<'_> {
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path("mnt").join(name)
+    }
+
+    pub fn read(&self, name: &str) -> Vec<u8> {
+        fs::read(self.path(name)).unwrap()
+    }
+
+    pub fn values<T: Pod>(&self, name: &str) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(&self.read(name))
+    }
+
+    pub fn stat(&self, name: &str) -> u64 {
+        serde_json::from_slice::<Value>(&self.read(".arrayfs/stats.json")).unwrap()[name].as_u64().unwrap()
+    }
+
+    pub fn errors(&self) -> String {
+        String::from_utf8(self.read(".arrayfs/errors.log")).unwrap()
+    }
+}
+
+impl Drop for Mounted<'_> {
+    fn drop(&mut self) {
+        self.0.arrayfs(&["unmount", "--force", "mnt"]);
+    }
+}
+
+/// Whole files of a tree, read front to back as a mount would.
+pub trait Files {
+    fn try_bytes(&self, path: &str) -> Result<Vec<u8>>;
+
+    fn stat(&self, name: &str) -> u64;
+
+    fn bytes(&self, path: &str) -> Vec<u8> {
+        self.try_bytes(path).unwrap()
+    }
+
+    fn values<T: Pod>(&self, path: &str) -> Vec<T> {
+        bytemuck::pod_collect_to_vec(&self.bytes(path))
+    }
+
+    fn json(&self, path: &str) -> Value {
+        serde_json::from_slice(&self.bytes(path)).unwrap()
+    }
+}
+
+impl Files for Tree {
+    fn try_bytes(&self, path: &str) -> Result<Vec<u8>> {
+        let (file, mut bytes) = (self.open(path)?, Vec::new());
+        while (bytes.len() as u64) < file.size() {
+            bytes.extend(self.read(&file, bytes.len() as u64..bytes.len() as u64 + (1 << 20))?.into_vec());
+        }
+        Ok(bytes)
+    }
+
+    fn stat(&self, name: &str) -> u64 {
+        serde_json::from_slice::<Value>(&self.status(arrayfs::tree::Status::Stats)).unwrap()[name]
+            .as_u64()
+            .unwrap()
+    }
+}
+
+/// Every index of an array of this shape, in C order.
+pub fn indices(shape: &[u64]) -> impl Iterator<Item = Vec<u64>> {
+    (0..shape.iter().product()).map(move |mut offset: u64| {
+        let mut index = vec![0; shape.len()];
+        for axis in (0..shape.len()).rev() {
+            (index[axis], offset) = (offset % shape[axis], offset / shape[axis]);
+        }
+        index
+    })
+}
