@@ -111,9 +111,10 @@ fn scale_offset(parameters: &[u32], dtype: DType) -> Option<Codec> {
     }
 }
 
-/// After a version, the parameters are zfp's header, in the byte order of the machine that wrote it.
+/// After the versions, the parameters are zfp's header, in the byte order of the machine that wrote it.
 fn zfp(parameters: &[u32], dtype: DType) -> Option<Codec> {
-    let words = parameters.get(1..)?;
+    const NEWEST_CODEC: u32 = 5;
+    let (_, words) = parameters.split_first().filter(|(versions, _)| *versions >> 12 & 15 <= NEWEST_CODEC)?;
     let in_order = |bytes: fn(u32) -> [u8; 4]| words.iter().copied().flat_map(bytes).collect::<Vec<_>>();
     let header = [u32::to_le_bytes, u32::to_be_bytes]
         .into_iter()
