@@ -80,6 +80,7 @@ impl Hdf5 {
             }
         }
         names.sort();
+        names.dedup();
         Ok(names)
     }
 

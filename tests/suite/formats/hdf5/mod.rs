@@ -2,6 +2,7 @@
 
 mod damage;
 mod structure;
+mod views;
 
 use std::fs;
 use std::path::PathBuf;
