@@ -8,7 +8,7 @@ use arrayfs::source::{Array, Container, npy, npz, safetensors};
 use fastrand::Rng;
 use tempfile::TempDir;
 
-use super::{assert_fails, elements, fixture, local, mutated, store};
+use super::{assert_fails, elements, fixture, local, mutated, served, store};
 
 const NPZ: [&str; 3] = ["stored.npz", "deflated.npz", "zip64.npz"];
 
@@ -44,6 +44,7 @@ fn position(bytes: &[u8], part: &[u8]) -> usize {
 fn assert_counts(file: &str, name: &str, shape: &[u64]) {
     let array = array(&archive(file), name).unwrap();
     let counting: Vec<_> = (0..shape.iter().product::<u64>() as i16).flat_map(i16::to_le_bytes).collect();
+    assert_eq!(served(&archive(file), name, "..."), counting, "{name} in {file}");
     assert_eq!((array.grid.shape(), elements(&array).unwrap()), (shape.into(), counting), "{name} in {file}");
     assert_eq!(array.read_only.is_none(), file.ends_with(".npy"));
 }

@@ -5,15 +5,21 @@ mod hdf5;
 mod zarr;
 
 use std::collections::HashMap;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use arrayfs::source::{Array, Chunk};
 use arrayfs::store::{Location, Shared, Store};
 use arrayfs::{Result, ensure};
 use fastrand::Rng;
 
-fn fixture(name: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures").join(name)
+use crate::support::{Files, Folder, fixture};
+
+/// What the whole library shows of an array, as a mount would.
+fn served(path: &Path, dataset: &str, slice: &str) -> Vec<u8> {
+    let dataset = if dataset.is_empty() { String::new() } else { format!("dataset = {dataset:?}") };
+    let config =
+        format!("[sources.s]\npath = {path:?}\n{dataset}\n[views.v]\nsource = 's'\nslice = {slice:?}");
+    Folder::new().tree(&config).bytes("v.bin")
 }
 
 fn store() -> Store {

@@ -16,7 +16,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::{assert_fails, decode, elements, fixture, local, mutated, store};
+use super::{assert_fails, decode, elements, fixture, local, mutated, served, store};
 use crate::remote::server::{Reply, Server};
 
 #[derive(Deserialize)]
@@ -116,6 +116,20 @@ fn every_array_is_listed_and_read_as_its_writer_reads_it() {
         }
     }
     assert_eq!(read, BUNDLE.arrays.len());
+}
+
+#[test]
+fn every_array_is_served_whole_and_in_part() {
+    for (path, expected) in &BUNDLE.arrays {
+        let (unpacked, size) = (Unpacked::new(path), expected.dtype.parse::<DType>().unwrap().size());
+        let whole = served(&unpacked.folder, "", "...");
+        assert_eq!(libdeflater::crc32(&whole), expected.crc32, "{path}");
+        if let Some(&rows) = expected.shape.first() {
+            let row_len = size * expected.shape[1..].iter().product::<u64>() as usize;
+            let part = served(&unpacked.folder, "", &format!("{}:", rows / 2));
+            assert!(part == whole[rows as usize / 2 * row_len..], "{path}");
+        }
+    }
 }
 
 #[test]
