@@ -7,6 +7,7 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::config::Config;
+use crate::engine::Stream;
 use crate::error::{Context, ErrorKind};
 use crate::file::Published;
 use crate::store::{Shared, Store};
@@ -128,6 +129,12 @@ impl Catalog {
         store.opened();
         let modified = inputs.iter().map(|input| input.modified).fold(store.modified(), SystemTime::max);
         Ok(Resolved { generation: store.generation(), value, published, modified, store, inputs })
+    }
+}
+
+impl Resolved {
+    pub fn stream(&self) -> Option<&Arc<Stream>> {
+        self.published.as_ref()?.stream.as_ref()
     }
 }
 

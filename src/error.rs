@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Stale,
     /// A write to something that is not writable.
     ReadOnly,
+    /// A change to a header or a size.
+    Fixed,
     /// A write past the end of a file, or to a full disk.
     NoSpace,
 }

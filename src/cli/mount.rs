@@ -50,9 +50,9 @@ impl Args {
         }
         daemon.map_or(Ok(()), Daemon::detach)?;
         if signals.is_some_and(|mut signals| signals.forever().next().is_some()) {
-            mount.detach()?;
+            return Ok(mount.detach()?);
         }
-        Ok(())
+        Ok(mount.tree().flush_all()?)
     }
 }
 

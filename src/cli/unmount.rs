@@ -29,6 +29,7 @@ pub struct Args {
 #[derive(Deserialize)]
 struct Report {
     pid: i32,
+    scratch_bytes: u64,
 }
 
 impl Args {
@@ -53,8 +54,15 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
     }
     let report =
         std::fs::read(point.status_file("stats.json")).context(|| format!("asking the mount on {shown}"))?;
-    let Report { pid } = serde_json::from_slice(&report).map_err(Error::new)?;
+    let Report { pid, scratch_bytes } = serde_json::from_slice(&report).map_err(Error::new)?;
     let process = Process::find(pid);
+
+    let flushed = flush(point);
+    if let (Err(error), false) = (&flushed, force) {
+        return Err(error.clone().cure(
+            "the mount stays, with that data: mend the cause and try again, or use --force to lose it",
+        ));
+    }
 
     let mut retries = if force { 0 } else { BUSY_RETRIES };
     while !point.unmount()? {
@@ -69,7 +77,24 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
         })?;
         std::thread::sleep(BUSY_PAUSE);
     }
-    process.map_or(Ok(()), Process::wait)
+    if scratch_bytes > 0 {
+        super::note(format_args!("discarded {scratch_bytes} bytes written to scratch"));
+    }
+    process.map_or(Ok(()), Process::wait).and(flushed)
+}
+
+/// Syncing a status file syncs the whole mount, and the log's last line says why that failed.
+fn flush(point: &MountPoint) -> Result<()> {
+    let log = point.status_file("errors.log");
+    std::fs::File::open(&log)?.sync_all().map_err(|error| {
+        let logged = std::fs::read_to_string(&log).unwrap_or_default();
+        let reason = logged
+            .lines()
+            .last()
+            .and_then(|line| line.split_once(' '))
+            .map_or(error.to_string(), |(_, reason)| reason.into());
+        err!("written data could not be saved: {reason}")
+    })
 }
 
 /// A process by a handle that, unlike its number, cannot come to mean another.

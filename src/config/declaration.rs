@@ -126,6 +126,8 @@ pub struct ViewDecl {
     pub files: Option<At<Vec<At<String>>>>,
     /// "@file": bytes to put before the elements in raw files.
     pub header: Option<At<String>>,
+    /// `true` writes the first file through to the source. "scratch" keeps writes until unmounting.
+    pub writable: Option<At<Writable>>,
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
@@ -149,6 +151,19 @@ pub struct Hyperslab {
 pub enum Slice {
     ByName(BTreeMap<String, SliceText>),
     ByPosition(SliceText),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected `true`, `false` or \"scratch\"")]
+pub enum Writable {
+    Through(bool),
+    Scratch(Scratch),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Scratch {
+    Scratch,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -43,11 +43,16 @@ pub struct Fill {
     _reservation: Reservation,
 }
 
+/// How large one plan may grow.
+pub fn plan_entries(memory: u64) -> u64 {
+    (memory / 16).max(4 << 20) / BYTES_PER_ENTRY
+}
+
 impl Draft {
     /// Plans as much of the start of `elements` as a plan has room for in `memory`.
     pub fn new(node: &Arc<Node>, elements: Range<u64>, threads: usize, memory: u64) -> Self {
-        let entries = (memory / 16).max(4 << 20) / BYTES_PER_ENTRY;
-        let (plan, end) = Plan::of_prefix(node, elements.clone(), Cut::Tiles, entries);
+        let (plan, end) =
+            Plan::of_prefix(node, std::slice::from_ref(&elements), Cut::Tiles, plan_entries(memory));
         let (tasks, scratch) = task::divide(&plan, threads, (memory / 8 / threads as u64).min(MAX_TASK_ROOM));
         let affordable = (memory / 4 / scratch.footprint().max(1)).max(1) as usize;
         let (threads, cost) = (threads.min(tasks.len()).min(affordable), plan.loads().map(task::cost).sum());
@@ -164,10 +169,7 @@ impl Fill {
                     Loaded::InPlace => {}
                     Loaded::Absent => carry_whole(load, None, target)?,
                     Loaded::InSlot(mut transfers) if task.side_by_side => {
-                        transfers
-                            .iter_mut()
-                            .flat_map(|each| &mut each.nests)
-                            .for_each(|nest| nest.source += slot as i64);
+                        transfers.iter_mut().for_each(|transfer| transfer.shift_source(slot as i64));
                         waiting.extend(transfers);
                         slot += slot_bytes(load);
                     }

@@ -75,13 +75,19 @@ impl<'a> Loader<'a> {
         Ok(if in_place.is_some() { Loaded::InPlace } else { Loaded::InSlot(transfers) })
     }
 
-    /// Decodes a whole chunk into a buffer of its own, and gives that with the decoded length.
+    /// An absence that is an error is not kept, so that the chunk reads once it is there.
     pub fn for_keeping(&mut self, load: Load, chunks: &[&'a Chunk]) -> Result<Option<(Buffer, usize)>> {
+        self.whole(load, chunks)?
+            .map_or_else(|| load.leaf().fill().map(|_| None), |decoded| Ok(Some(decoded)))
+    }
+
+    /// Decodes a whole chunk into a buffer of its own, and gives that with the decoded length.
+    pub fn whole(&mut self, load: Load, chunks: &[&'a Chunk]) -> Result<Option<(Buffer, usize)>> {
         let (leaf, memory) = (load.leaf(), &self.services.cache.memory);
         let decoded = match self.fetch(leaf, chunks)? {
-            None => leaf.fill().map(|_| None)?,
+            None => None,
             Some(stored) => {
-                let mut buffer = memory.buffer(leaf.tile_bytes as usize)?;
+                let mut buffer = memory.buffer(leaf.chunk_bytes as usize)?;
                 let len = stored.decode(leaf, None, &mut buffer)?;
                 leaf.frame(&load.chunk(), len as u64)?;
                 Some((buffer, len))
@@ -99,7 +105,7 @@ impl<'a> Loader<'a> {
             ensure!(
                 len <= room,
                 "it takes {len} bytes, too many for a chunk that decodes to {}",
-                leaf.tile_bytes
+                leaf.chunk_bytes
             );
             Ok(len as usize)
         };
@@ -138,7 +144,7 @@ impl<'a> Loader<'a> {
 impl Stored<'_> {
     fn decode(self, leaf: &Leaf, wanted: Option<&[Range<usize>]>, out: &mut [u8]) -> Result<usize> {
         // Many more threads fetch than may decode.
-        let _turn = leaf.remote.then(|| self.services.remote_decoders.enter());
+        let _turn = leaf.remote.then(|| self.services.coders.enter());
         self.services.shared.stats.chunks_decoded.add(1);
         leaf.array.codecs.decode(self.bytes, self.skipped, wanted, self.workspace, out)
     }
@@ -198,7 +204,7 @@ fn load_plain<'p>(load: Load<'p>, chunk: &Chunk, slot: &mut [u8], target: Target
         (bytes.start + range.start as u64, &mut part[skip..])
     });
     object.read_parts(&mut parts.collect::<Vec<Part>>())?;
-    transfers.iter_mut().flat_map(|each| &mut each.nests).for_each(|nest| nest.source -= first as i64);
+    transfers.iter_mut().for_each(|transfer| transfer.shift_source(-(first as i64)));
     Ok(Loaded::InSlot(transfers))
 }
 
@@ -206,7 +212,7 @@ fn gap(object: &Object) -> usize {
     if object.location().is_remote() { REMOTE_GAP } else { LOCAL_GAP }
 }
 
-fn needed(transfers: &[Transfer], size: usize, gap: usize) -> Vec<Range<usize>> {
+pub fn needed(transfers: &[Transfer], size: usize, gap: usize) -> Vec<Range<usize>> {
     Nest::source_ranges(transfers.iter().flat_map(|transfer| &transfer.nests), size, gap)
 }
 

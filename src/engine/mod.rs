@@ -15,6 +15,7 @@ mod reader;
 mod scan;
 mod task;
 mod window;
+mod write;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -49,7 +50,8 @@ pub struct Engine {
 struct Services {
     cache: Cache,
     shared: Arc<Shared>,
-    remote_decoders: Gate,
+    /// For threads that mostly wait, on the network or the disk, to take turns at the processor.
+    coders: Gate,
 }
 
 /// A view's elements in the order of its files, as the engine knows them.
@@ -81,7 +83,7 @@ impl Engine {
         let services = Arc::new(Services {
             cache: Cache::new(Memory::new(memory - for_indexes)),
             shared: Shared::new(for_indexes.max(8 << 20)),
-            remote_decoders: Gate::new(threads),
+            coders: Gate::new(threads),
         });
         let alive = Arc::downgrade(&services);
         std::thread::spawn(move || {
@@ -95,6 +97,15 @@ impl Engine {
 
     pub fn shared(&self) -> &Arc<Shared> {
         &self.services.shared
+    }
+
+    pub fn threads(&self) -> usize {
+        self.decoders.width()
+    }
+
+    /// A buffer for data to be written, which is paid for outside the engine's budget.
+    pub fn staging(&self, len: usize) -> Result<impl std::ops::DerefMut<Target = [u8]>> {
+        self.services.cache.memory.buffer(len)
     }
 
     pub fn memory_limit(&self) -> u64 {

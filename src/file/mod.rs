@@ -13,7 +13,7 @@ use std::sync::Arc;
 use self::fortran::Records;
 pub use self::fortran::declaration as fortran_declaration;
 pub use self::published::{Item, Published};
-use crate::engine::{Engine, Segments, Stream};
+use crate::engine::{Segments, Stream};
 use crate::{Result, ensure, err};
 
 /// Endings that promise a format which arrayfs does not write.
@@ -179,10 +179,6 @@ impl Content {
             }
         }
         Ok(Segments(vec![bytes.into()]))
-    }
-
-    pub fn read(&self, engine: &Engine, range: Range<u64>) -> Result<Segments> {
-        self.assemble(range, |stream, bytes| engine.read(stream, bytes))
     }
 }
 

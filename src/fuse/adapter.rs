@@ -12,7 +12,7 @@ use parking_lot::RwLock;
 
 use crate::error::{Context, ErrorKind, contain_panic};
 use crate::threads::{Gate, Pool};
-use crate::tree::{Entry, EntryKind, FRESH_AT_LOOKUP, File, Inodes, Listing};
+use crate::tree::{Entry, EntryKind, FRESH_AT_LOOKUP, File, Inodes, Listing, STATUS_FOLDER};
 use crate::{Result, err};
 
 /// How long the kernel may trust a name or its attributes.
@@ -103,6 +103,7 @@ impl Server {
                 ErrorKind::NotFound | ErrorKind::BadSlice => Errno::ENOENT,
                 ErrorKind::Replaced => Errno::ESTALE,
                 ErrorKind::ReadOnly => Errno::EACCES,
+                ErrorKind::Fixed => Errno::EPERM,
                 ErrorKind::NoSpace => Errno::ENOSPC,
             }
         })
@@ -112,7 +113,12 @@ impl Server {
         let opened = self.inodes.tree.opened;
         let (kind, perm, size, time) = match entry {
             Entry::Folder => (FileType::Directory, 0o755, 0, opened),
-            Entry::File(file) => (FileType::RegularFile, 0o444, file.size(), file.modified),
+            Entry::File(file) => (
+                FileType::RegularFile,
+                if file.is_writable() { 0o644 } else { 0o444 },
+                file.size(),
+                file.modified(),
+            ),
             Entry::Link(target) => (FileType::Symlink, 0o777, target.as_os_str().len() as u64, opened),
             Entry::Status(_) => (FileType::RegularFile, 0o444, 0, opened),
         };
@@ -137,13 +143,52 @@ impl Server {
         }
     }
 
-    fn open(&self, inode: u64, thread: u32) -> Result<(FileHandle, FopenFlags)> {
-        let (file, flags) = match self.inodes.open(inode, thread)? {
-            Entry::File(file) => (file, FopenFlags::FOPEN_KEEP_CACHE | FopenFlags::FOPEN_NOFLUSH),
+    fn open(&self, inode: u64, thread: u32, access: OpenAccMode) -> Result<(FileHandle, FopenFlags)> {
+        let (file, mut flags) = match self.inodes.open(inode, thread)? {
+            (Entry::File(file), true) => (file, FopenFlags::FOPEN_KEEP_CACHE),
+            (Entry::File(file), false) => (file, FopenFlags::empty()),
             // Its size is listed as 0, so the kernel must not go by that.
             _ => (self.inodes.tree.open(&self.inodes.path(inode, "")?)?, FopenFlags::FOPEN_DIRECT_IO),
         };
+        match access {
+            OpenAccMode::O_RDONLY => flags |= FopenFlags::FOPEN_NOFLUSH,
+            _ if !file.is_writable() => return Err(file.refuse_writing()),
+            _ => {}
+        }
         Ok((self.files.add(file), flags))
+    }
+
+    /// Syncing a status file syncs the whole mount, which is how `unmount` learns of a failure.
+    fn sync(&self, handle: FileHandle, reply: ReplyEmpty) {
+        let tree = &self.inodes.tree;
+        let flush = |file: Arc<File>| {
+            if file.path.starts_with(STATUS_FOLDER) { tree.flush_all() } else { tree.flush(&file) }
+        };
+        match self.attempt(|| flush(self.files.get(handle)?)) {
+            Ok(()) => reply.ok(),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    /// Times may be set, and are not kept, since tools set them as a matter of course.
+    fn change(&self, inode: u64, changes: &SetAttr) -> Result<Entry> {
+        let entry = self.inodes.entry(inode)?;
+        let Entry::File(file) = &entry else {
+            return Err(err!("only a view's file can be changed").of_kind(ErrorKind::Fixed));
+        };
+        if !file.is_writable() {
+            return Err(file.refuse_writing());
+        }
+        if changes.size.is_some_and(|size| size != file.size())
+            || changes.mode.is_some()
+            || changes.uid.or(changes.gid).is_some()
+        {
+            let cure = "open it without truncating, as `dd conv=notrunc` and NumPy's mode \"r+\" do";
+            return Err(err!("the size, mode and owner of {} are fixed", file.path)
+                .cure(cure)
+                .of_kind(ErrorKind::Fixed));
+        }
+        Ok(entry)
     }
 
     fn list(&self, folder: u64, handle: FileHandle, offset: u64, reply: &mut ReplyDirectory) -> Result<()> {
@@ -217,9 +262,9 @@ impl Filesystem for Adapter {
         }
     }
 
-    fn open(&self, request: &Request, inode: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+    fn open(&self, request: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
         let thread = request.pid();
-        self.serve(move |server| match server.attempt(|| server.open(inode.0, thread)) {
+        self.serve(move |server| match server.attempt(|| server.open(inode.0, thread, flags.acc_mode())) {
             Ok((handle, flags)) => reply.opened(handle, flags),
             Err(errno) => reply.error(errno),
         });
@@ -253,8 +298,52 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn flush(&self, _: &Request, _: INodeNo, _: FileHandle, _: LockOwner, reply: ReplyEmpty) {
-        reply.ok();
+    fn write(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        data: &[u8],
+        _: WriteFlags,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyWrite,
+    ) {
+        let write = move |server: &Server, data: &[u8]| match server
+            .attempt(|| server.inodes.tree.write(&*server.files.get(handle)?, offset, data))
+        {
+            Ok(len) => reply.written(len as u32),
+            Err(errno) => reply.error(errno),
+        };
+        if let Some(_place) = self.listeners.try_enter() {
+            return write(&self.server, data);
+        }
+        let data = data.to_vec();
+        self.serve(move |server| write(server, &data));
+    }
+
+    fn setattr(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        changes: SetAttr,
+        _: Option<FileHandle>,
+        _: bool,
+        reply: ReplyAttr,
+    ) {
+        match self.server.attempt(|| self.server.change(inode.0, &changes)) {
+            Ok(entry) => reply.attr(&TTL, &self.server.attributes(inode.0, &entry)),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    fn flush(&self, _: &Request, _: INodeNo, handle: FileHandle, _: LockOwner, reply: ReplyEmpty) {
+        self.serve(move |server| server.sync(handle, reply));
+    }
+
+    fn fsync(&self, _: &Request, _: INodeNo, handle: FileHandle, _: bool, reply: ReplyEmpty) {
+        self.serve(move |server| server.sync(handle, reply));
     }
 
     fn release(
@@ -262,13 +351,70 @@ impl Filesystem for Adapter {
         _: &Request,
         _: INodeNo,
         handle: FileHandle,
-        _: OpenFlags,
+        flags: OpenFlags,
         _: Option<LockOwner>,
         _: bool,
         reply: ReplyEmpty,
     ) {
-        self.server.files.remove(handle);
         reply.ok();
+        // A mapping may have written since the last `close`. A failure is logged, and its data kept.
+        if let Some(file) =
+            self.server.files.remove(handle).filter(|_| flags.acc_mode() != OpenAccMode::O_RDONLY)
+        {
+            self.serve(move |server| _ = server.attempt(|| server.inodes.tree.flush(&file)));
+        }
+    }
+
+    fn mknod(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: &OsStr,
+        _: FileType,
+        _: Mode,
+        _: Mode,
+        _: u32,
+        _: Owner,
+        _: &[SecurityContext],
+        reply: ReplyEntry,
+    ) {
+        reply.error(Errno::EROFS);
+    }
+
+    fn mkdir(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: &OsStr,
+        _: Mode,
+        _: Mode,
+        _: Owner,
+        _: &[SecurityContext],
+        reply: ReplyEntry,
+    ) {
+        reply.error(Errno::EROFS);
+    }
+
+    fn unlink(&self, _: &Request, _: INodeNo, _: &OsStr, reply: ReplyEmpty) {
+        reply.error(Errno::EROFS);
+    }
+
+    fn rmdir(&self, _: &Request, _: INodeNo, _: &OsStr, reply: ReplyEmpty) {
+        reply.error(Errno::EROFS);
+    }
+
+    fn rename(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: &OsStr,
+        _: INodeNo,
+        _: &OsStr,
+        _: RenameFlags,
+        _: Option<Owner>,
+        reply: ReplyEmpty,
+    ) {
+        reply.error(Errno::EROFS);
     }
 
     fn opendir(&self, request: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {

@@ -32,12 +32,9 @@ impl Mount {
     ) -> Result<Self> {
         let mut config = fuser::Config::default();
         let name = FILESYSTEM_NAME.to_owned();
-        config.mount_options = vec![
-            MountOption::FSName(name.clone()),
-            MountOption::Subtype(name),
-            MountOption::NoAtime,
-            MountOption::RO,
-        ];
+        config.mount_options =
+            vec![MountOption::FSName(name.clone()), MountOption::Subtype(name), MountOption::NoAtime];
+        config.mount_options.push(if tree.is_writable() { MountOption::RW } else { MountOption::RO });
         if allow_other {
             config.acl = SessionACL::All;
             config.mount_options.push(MountOption::DefaultPermissions);
@@ -63,9 +60,17 @@ impl Mount {
         &self.inodes.tree
     }
 
-    /// Takes the mount away at once. Files that are still open fail when the process ends.
+    /// Saves what has been written, and takes the mount away at once. Files that are still open
+    /// fail when the process ends.
     pub fn detach(&self) -> Result<()> {
-        MountPoint::at(&self.point)?.detach()
+        if self.tree().is_writable()
+            && let Ok(root) = std::fs::File::open(&self.point)
+        {
+            // SAFETY: the descriptor is open. This has the kernel send the pages that mappings have changed.
+            unsafe { libc::syncfs(std::os::fd::AsRawFd::as_raw_fd(&root)) };
+        }
+        let detached = MountPoint::at(&self.point).and_then(|point| point.detach());
+        self.tree().flush_all().and(detached)
     }
 }
 

@@ -5,10 +5,23 @@ use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::PathBuf;
+use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
 use super::{Backend, Entry, Part, Sighting, Stamp, changed, hash_of};
+use crate::threads::Gate;
 use crate::{Result, ensure};
+
+/// Descriptors that are left for the mount itself, and for whatever else the process has open.
+const OTHER_DESCRIPTORS: u64 = 32;
+
+/// Keeps the files that are open at once within the process's limit.
+pub static DESCRIPTORS: LazyLock<Gate> = LazyLock::new(|| {
+    let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: the pointer is to a valid `rlimit`.
+    unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
+    Gate::new((limit.rlim_cur.saturating_sub(OTHER_DESCRIPTORS) / 2).max(1) as usize)
+});
 
 impl Backend for PathBuf {
     fn stat(&self) -> Result<Option<Sighting>> {
@@ -16,6 +29,7 @@ impl Backend for PathBuf {
     }
 
     fn read(&self, parts: &mut [Part]) -> Result<Option<Sighting>> {
+        let _descriptor = DESCRIPTORS.enter();
         // Without O_NONBLOCK, opening a named pipe would wait for ever.
         let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self);
         let Some(file) = unless_absent(opened)? else { return Ok(None) };
@@ -33,6 +47,7 @@ impl Backend for PathBuf {
     }
 
     fn list(&self) -> Result<Option<Vec<Entry>>> {
+        let _descriptor = DESCRIPTORS.enter();
         let Some(entries) = unless_absent(fs::read_dir(self))? else { return Ok(None) };
         let entries = entries.map(|entry| {
             let entry = entry?;
@@ -44,14 +59,14 @@ impl Backend for PathBuf {
     }
 }
 
-fn unless_absent<T>(result: io::Result<T>) -> Result<Option<T>> {
+pub fn unless_absent<T>(result: io::Result<T>) -> Result<Option<T>> {
     match result {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(None),
         other => Ok(Some(other?)),
     }
 }
 
-fn sighting(metadata: Metadata) -> Result<Sighting> {
+pub fn sighting(metadata: Metadata) -> Result<Sighting> {
     ensure!(metadata.is_file() || metadata.is_dir(), "it is neither a regular file nor a folder");
     let changed_at = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
     let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();

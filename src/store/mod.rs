@@ -5,6 +5,7 @@ mod local;
 mod location;
 mod remote;
 mod watch;
+mod write;
 
 use std::any::Any;
 use std::sync::Arc;
@@ -15,6 +16,7 @@ pub use self::allow::Allowed;
 pub use self::location::{Location, RemoteOptions};
 pub use self::remote::redact;
 use self::watch::Watch;
+pub use self::write::sync_folder;
 use crate::error::{Context, ErrorKind};
 use crate::stats::Stats;
 use crate::{Error, Result, ensure, err};
@@ -159,6 +161,11 @@ impl Store {
     /// only so many are kept.
     pub fn opened(&self) {
         self.0.watch.opened();
+    }
+
+    /// Ends this generation, because its data has been written to.
+    pub fn expire(&self) {
+        self.0.watch.expire();
     }
 
     /// Whether everything served so far is sure to be unchanged.

@@ -50,6 +50,10 @@ impl Watch {
         seen.limit = Some(seen.fingerprints.len() + LOCAL_CHUNK_STAMPS);
     }
 
+    pub fn expire(&self) {
+        self.0.lock().unsure = true;
+    }
+
     pub fn is_remote(&self) -> bool {
         self.0.lock().remote
     }

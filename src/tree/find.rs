@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::layout::{Folder, Listed};
+use super::writer::Writer;
 use super::{Entry, File, Tree};
 use crate::catalog::Resolved;
 use crate::config::suggest;
@@ -23,7 +24,7 @@ pub struct Found {
 
 enum What {
     Ready(Entry),
-    Item { view: Arc<Resolved>, number: u64, kind: Kind },
+    Item { view: Arc<Resolved>, number: u64, kind: Kind, writer: Option<Arc<Writer>> },
     Slice { view: Arc<Resolved>, slice: String, reversed: bool, kind: Kind },
 }
 
@@ -56,10 +57,16 @@ impl Tree {
             Some(Listed::Status(status)) => found(id_of(path), What::Ready(Entry::Status(*status))),
             Some(Listed::File(file)) => {
                 let view = self.catalog.get(&file.view, age)?;
-                found(
-                    id_of((&file.path, item, view.generation)),
-                    What::Item { view, number: item.unwrap_or(0), kind: file.kind },
-                )
+                let writer = self
+                    .writers
+                    .get(&file.view)
+                    .filter(|writer| file.is_first && writer.stream_of(&view).is_some())
+                    .cloned();
+                if let Some(mut modified) = writer.as_ref().map(|writer| writer.modified.lock()) {
+                    *modified = view.modified.max(*modified);
+                }
+                let id = id_of((&file.path, item, writer.is_none().then_some(view.generation)));
+                found(id, What::Item { view, number: item.unwrap_or(0), kind: file.kind, writer })
             }
         }
     }
@@ -155,14 +162,23 @@ impl Tree {
 }
 
 impl Found {
+    pub fn generation(&self) -> u64 {
+        match &self.what {
+            What::Item { view, .. } | What::Slice { view, .. } => view.generation,
+            What::Ready(_) => 0,
+        }
+    }
+
     pub fn load(self) -> Result<Entry> {
         let content = |published: Option<&Published>, number, kind| {
             let item = published.map(|published| published.item(number)).transpose()?.flatten();
             Content::new(kind, &item.ok_or_else(|| err!("the item has gone").of_kind(ErrorKind::NotFound))?)
         };
-        let (content, view) = match &self.what {
+        let (content, view, writer) = match &self.what {
             What::Ready(entry) => return Ok(entry.clone()),
-            What::Item { view, number, kind } => (content(view.published.as_ref(), *number, *kind), view),
+            What::Item { view, number, kind, writer } => {
+                (content(view.published.as_ref(), *number, *kind), view, writer.clone())
+            }
             What::Slice { view, slice, reversed, kind } => {
                 let sliced = view
                     .value
@@ -170,10 +186,10 @@ impl Found {
                     .and_then(|view| if *reversed { view.reversed() } else { Ok(view) });
                 let published = sliced.and_then(|view| Published::plain(&Value::Array(view)));
                 let content = published.and_then(|published| content(Some(&published), 0, *kind));
-                (content.map_err(|error| error.of_kind(ErrorKind::BadSlice)), view)
+                (content.map_err(|error| error.of_kind(ErrorKind::BadSlice)), view, None)
             }
         };
-        Ok(Entry::File(File::new(&self.path, content.context(|| &self.path)?, view.modified)))
+        Ok(Entry::File(File::new(&self.path, content.context(|| &self.path)?, view.modified, writer)))
     }
 }
 

@@ -76,12 +76,15 @@ impl Inodes {
     }
 
     /// Fails as stale if the path now leads elsewhere. The kernel then looks it up again, and tries once more.
-    pub fn open(&self, inode: u64, thread: u32) -> Result<Entry> {
+    /// Otherwise it also says whether the kernel may keep the pages that it has cached.
+    pub fn open(&self, inode: u64, thread: u32) -> Result<(Entry, bool)> {
         let Inode { path, entry, looked_up, .. } = self.get(inode)?;
         let sent_back = self.sent_back.lock().remove(&thread);
         let is_retry = sent_back.is_some_and(|at| at <= looked_up && at.elapsed() < FRESH_AT_LOOKUP);
-        if is_retry || self.tree.find(&path, FRESH_AT_OPEN)?.id == inode {
-            return Ok(entry);
+        let found = self.tree.find(&path, FRESH_AT_OPEN)?;
+        if is_retry || found.id == inode {
+            let keeps_cache = matches!(&entry, Entry::File(file) if file.keeps_cache_in(found.generation()));
+            return Ok((entry, keeps_cache));
         }
         let mut sent_back = self.sent_back.lock();
         sent_back.retain(|_, at| at.elapsed() < FRESH_AT_LOOKUP);

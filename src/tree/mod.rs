@@ -3,11 +3,15 @@
 mod find;
 mod inodes;
 mod layout;
+mod overlay;
 mod status;
+mod writer;
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
@@ -18,6 +22,7 @@ pub use self::inodes::{FRESH_AT_LOOKUP, Inodes, ROOT};
 use self::layout::Folder;
 pub use self::layout::{STATUS_FOLDER, Status, ViewFile};
 use self::status::ErrorLog;
+use self::writer::Writer;
 use crate::catalog::{Catalog, Resolved};
 use crate::config::Config;
 use crate::engine::{Engine, Segments, available_memory};
@@ -36,6 +41,9 @@ pub struct Tree {
     root: Folder,
     /// Each view that has files, with them.
     pub listed: Vec<(String, Vec<ViewFile>)>,
+    writers: HashMap<String, Arc<Writer>>,
+    /// Held by the one commit at a time, since views may share chunks and files.
+    commits: Mutex<()>,
     pub errors: ErrorLog,
     pub opened: SystemTime,
     /// The size of all the listed views.
@@ -54,7 +62,11 @@ pub enum Entry {
 pub struct File {
     pub path: String,
     pub content: Content,
-    pub modified: SystemTime,
+    modified: SystemTime,
+    /// A writable file outlasts generations, so that all its handles share one page cache.
+    writer: Option<Arc<Writer>>,
+    /// The generation whose bytes the kernel may have cached.
+    cached: AtomicU64,
     /// The generation that reads go to since this one's sources changed.
     successor: Mutex<Option<Arc<File>>>,
 }
@@ -69,8 +81,10 @@ impl Tree {
                 Ok(bytes)
             })
         })?;
-        let engine =
-            Engine::new(memory, config.mount.threads.map_or(cores(), |threads| threads.get().into()));
+        let engine = Engine::new(
+            memory - writer::reserved_memory(&config, memory),
+            config.mount.threads.map_or(cores(), |threads| threads.get().into()),
+        );
         let catalog = Catalog::open(config, engine.shared(), memory)?;
 
         let (config, mut root, mut listed) = (&catalog.config, Folder::root(), Vec::new());
@@ -89,11 +103,21 @@ impl Tree {
             listed.push((name.clone(), files));
         }
         root.add_links(config)?;
+        let writers = writer::writers(&catalog, memory)?;
+        for (name, files) in listed.iter().filter(|(name, _)| writers.contains_key(name)) {
+            if !files.first().is_some_and(|first| first.kind.has_elements()) {
+                let error =
+                    err!("only a view's first file is writable, and that of {name:?} holds no elements");
+                return Err(config.views[name].blame(error.cure("put a .bin or .npy file first in `files`")));
+            }
+        }
         Ok(Self {
             catalog,
             engine,
             root,
             listed,
+            writers,
+            commits: Mutex::default(),
             errors: ErrorLog::default(),
             opened: SystemTime::now(),
             bytes_at_opening,
@@ -119,7 +143,7 @@ impl Tree {
         match self.entry(path, FRESH_AT_OPEN)? {
             Entry::File(file) => Ok(file),
             Entry::Status(status) => {
-                Ok(File::new(path, Content::of_bytes(self.status(status)), SystemTime::now()))
+                Ok(File::new(path, Content::of_bytes(self.status(status)), SystemTime::now(), None))
             }
             Entry::Folder => Err(err!("{path:?} is a folder, not a file")),
             Entry::Link(target) => Err(err!("{path:?} is a link to {}", target.display())),
@@ -130,13 +154,21 @@ impl Tree {
     /// read on this thread: it holds memory that a read may wait for.
     pub fn read(&self, file: &Arc<File>, range: Range<u64>) -> Result<Segments> {
         let current = file.successor.lock().clone().unwrap_or_else(|| file.clone());
-        let read = match current.content.read(&self.engine, range.clone()) {
+        let read_from = |file: &File| {
+            file.content.assemble(range.clone(), |stream, bytes| match &file.writer {
+                Some(writer) => writer.read(self, bytes),
+                None => self.engine.read(stream, bytes),
+            })
+        };
+        let read = match read_from(&current) {
             // A source that was only touched, or rewritten in the same shape, need not fail its readers.
             Err(stale) if stale.kind() == ErrorKind::Stale => {
+                let _no_commits = self.commits.lock();
                 self.catalog.distrust();
                 let next =
                     self.open(&file.path).ok().filter(|next| next.content.is_laid_out_like(&file.content));
-                file.successor.lock().insert(next.ok_or(stale)?).clone().content.read(&self.engine, range)
+                let next = file.successor.lock().insert(next.ok_or(stale)?).clone();
+                read_from(&next)
             }
             read => read,
         }?;
@@ -146,11 +178,37 @@ impl Tree {
 }
 
 impl File {
-    fn new(path: &str, content: Content, modified: SystemTime) -> Arc<Self> {
-        Arc::new(Self { path: path.into(), content, modified, successor: Mutex::default() })
+    fn new(path: &str, content: Content, modified: SystemTime, writer: Option<Arc<Writer>>) -> Arc<Self> {
+        Arc::new(Self {
+            path: path.into(),
+            content,
+            modified,
+            writer,
+            cached: u64::MAX.into(),
+            successor: Mutex::default(),
+        })
     }
 
     pub fn size(&self) -> u64 {
         self.content.size()
+    }
+
+    pub fn modified(&self) -> SystemTime {
+        self.writer.as_ref().map_or(self.modified, |writer| *writer.modified.lock())
+    }
+
+    pub fn is_writable(&self) -> bool {
+        self.writer.is_some()
+    }
+
+    pub fn refuse_writing(&self) -> crate::Error {
+        let cure =
+            "a view's first file is writable if the view sets `writable = true` or `writable = \"scratch\"`";
+        err!("{} is read-only", self.path).cure(cure).of_kind(ErrorKind::ReadOnly)
+    }
+
+    /// Notes that it is opened in this generation, and says whether its cached pages are still right.
+    fn keeps_cache_in(&self, generation: u64) -> bool {
+        self.cached.swap(generation, Relaxed) == generation || self.writer.is_none()
     }
 }

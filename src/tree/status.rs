@@ -54,6 +54,9 @@ struct Report<'a> {
     #[serde(flatten)]
     stats: &'a Stats,
     memory_in_use: u64,
+    /// Written, and waiting to be committed to a source.
+    dirty_bytes: u64,
+    scratch_bytes: u64,
 }
 
 impl Tree {
@@ -61,10 +64,13 @@ impl Tree {
         let text = match status {
             Status::Errors => self.errors.text(),
             Status::Stats => {
+                let (dirty_bytes, scratch_bytes) = (self.unsaved_bytes(false), self.unsaved_bytes(true));
                 let report = Report {
+                    dirty_bytes,
+                    scratch_bytes,
                     pid: std::process::id(),
                     stats: &self.engine.shared().stats,
-                    memory_in_use: self.engine.memory_in_use(),
+                    memory_in_use: self.engine.memory_in_use() + dirty_bytes,
                 };
                 serde_json::to_string_pretty(&report).expect("numbers always serialise") + "\n"
             }

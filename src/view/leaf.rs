@@ -27,6 +27,8 @@ pub struct Leaf {
     pub tile: Vec<u64>,
     /// The room that one tile needs once it is loaded.
     pub tile_bytes: u64,
+    /// The same for a whole chunk.
+    pub chunk_bytes: u64,
     pub remote: bool,
     anchor_checked: Mutex<Instant>,
 }
@@ -36,13 +38,13 @@ impl Leaf {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let (id, anchor_checked) = (IDS.fetch_add(1, Relaxed), Mutex::new(Instant::now()));
         let (tile, remote) = (array.grid.max_chunk_shape(), array.anchor.store().is_remote());
-        let mut leaf = Self { id, name, array, tile, tile_bytes: 0, remote, anchor_checked };
+        let mut leaf = Self { id, name, array, tile, tile_bytes: 0, chunk_bytes: 0, remote, anchor_checked };
         let strides = leaf.strides(&leaf.tile);
-        if leaf.is_coded() {
-            let layout = &leaf.array.layout;
-            let around = layout.header_bytes + if layout.trailing { TRAILING_BYTES } else { 0 };
-            leaf.tile_bytes = leaf.span(&leaf.tile, &strides).saturating_add(around);
-        } else {
+        let around =
+            leaf.array.layout.header_bytes + if leaf.array.layout.trailing { TRAILING_BYTES } else { 0 };
+        leaf.chunk_bytes = leaf.span(&leaf.tile, &strides).saturating_add(around);
+        leaf.tile_bytes = leaf.chunk_bytes;
+        if !leaf.is_coded() {
             let bytes = if remote { REMOTE_TILE_BYTES } else { LOCAL_TILE_BYTES };
             leaf.tile
                 .iter_mut()
@@ -60,6 +62,11 @@ impl Leaf {
     /// Whether it is one stretch of plain bytes, with no chunks to speak of.
     pub fn is_unchunked(&self) -> bool {
         !self.is_coded() && self.array.grid.axes.iter().all(|axis| axis.chunk_count() <= 1)
+    }
+
+    /// Whether a write changes bytes of a larger file, and does not replace a chunk's own.
+    pub fn is_written_in_place(&self) -> bool {
+        !self.is_coded() && self.array.chunks.is_packed()
     }
 
     /// Bytes from one index to the next on each axis, in a chunk of this shape.
@@ -82,8 +89,13 @@ impl Leaf {
     }
 
     /// Where the elements lie in an edge chunk that holds its part alone, and its length.
-    pub fn trimmed_frame(&self, chunk: &[u64]) -> (Frame, u64) {
+    fn trimmed_frame(&self, chunk: &[u64]) -> (Frame, u64) {
         self.frame_of(chunk, self.extents(chunk).map(|extent| (extent.end - extent.start, 0)))
+    }
+
+    /// The form in which a new chunk is stored.
+    pub fn usual_frame(&self, chunk: &[u64]) -> (Frame, u64) {
+        if self.array.layout.trimmed_edges { self.trimmed_frame(chunk) } else { self.padded_frame(chunk) }
     }
 
     /// Where the elements lie in a chunk and its length, if it can have just one form.

@@ -12,6 +12,7 @@ mod runs;
 mod select;
 mod sources;
 mod steps;
+mod writable;
 
 use std::sync::Arc;
 
@@ -22,6 +23,7 @@ pub use self::plan::{BYTES_PER_ENTRY, Cut, Load, Plan, TileId, Transfer};
 pub use self::runs::{ChunkRun, chunk_runs};
 pub use self::sources::resolve_source;
 pub use self::steps::resolve_view;
+pub use self::writable::check_writable;
 use crate::config::{AxisName, suggest};
 use crate::dtype::Element;
 use crate::index::mapping::{Mapping, Take};

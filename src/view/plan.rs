@@ -8,8 +8,8 @@ use super::node::{Node, Step};
 use crate::dtype::Conversion;
 use crate::index::chunker::{Chunked, Frame, Indices, Piece};
 use crate::index::nest::Nest;
-use crate::index::reshape;
 use crate::index::selection::{Allowance, Selection, TooLarge};
+use crate::index::{MAX_AXES, reshape};
 
 /// What one line or piece of a plan takes, near enough for a memory budget.
 pub const BYTES_PER_ENTRY: u64 = 128;
@@ -18,6 +18,8 @@ pub const BYTES_PER_ENTRY: u64 = 128;
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Cut {
     Tiles,
+    /// Only those that are written in place, and not replaced whole.
+    InPlaceTiles,
     Chunks,
 }
 
@@ -31,7 +33,15 @@ pub struct Plan {
     pub bytes: u64,
 }
 
-/// What one path through the view takes from its leaf.
+/// What one path through a view takes from its leaf.
+pub struct Reach {
+    pub leaf: Arc<Leaf>,
+    /// Innermost first.
+    pub conversions: Arc<[Arc<Conversion>]>,
+    pub selection: Selection,
+}
+
+/// A reach, cut by its leaf's grid.
 struct Part {
     leaf: Arc<Leaf>,
     conversions: Arc<[Arc<Conversion>]>,
@@ -66,20 +76,19 @@ pub struct Transfer<'a> {
 impl Plan {
     /// Plans ranges of elements, to be laid end to end in the output, in at most `entries` entries.
     pub fn new(node: &Arc<Node>, ranges: &[Range<u64>], cut: Cut, entries: u64) -> Result<Self, TooLarge> {
-        let node = node.before_reshape();
-        let mut planner =
-            Planner { parts: Vec::new(), conversions: Vec::new(), allowance: Allowance(entries), cut };
-        let mut dest = 0;
-        for range in ranges {
-            for selection in Selection::of_range(&node.shape, range.clone(), dest) {
-                planner.descend(node, selection)?;
-            }
-            dest += range.end - range.start;
+        let (mut allowance, mut parts) = (Allowance(entries), Vec::new());
+        for Reach { leaf, conversions, selection } in reaches(node, ranges, &mut allowance)? {
+            let tiled = !leaf.is_coded()
+                && (cut == Cut::Tiles || (cut == Cut::InPlaceTiles && leaf.is_written_in_place()));
+            let tile = if tiled { &leaf.tile[..] } else { &[u64::MAX; MAX_AXES] };
+            let chunked = Chunked::new(&selection, &leaf.array.grid, tile, &mut allowance)?;
+            allowance.spend(chunked.piece_count())?;
+            parts.push(Part { leaf, conversions, chunked });
         }
-        let bytes = entries.saturating_sub(planner.allowance.0) * BYTES_PER_ENTRY;
+        let bytes = entries.saturating_sub(allowance.0) * BYTES_PER_ENTRY;
 
         let mut entries = Vec::new();
-        for (part, Part { leaf, chunked, .. }) in planner.parts.iter().enumerate() {
+        for (part, Part { leaf, chunked, .. }) in parts.iter().enumerate() {
             entries.extend((0..chunked.piece_count()).map(|number| {
                 let piece = chunked.piece(number);
                 Entry { part, piece: number, tile: (leaf.id, piece.corner), dest: piece.first_dest() }
@@ -92,21 +101,21 @@ impl Plan {
             loads.push(start..start + group.len());
         }
         loads.sort_unstable_by_key(|load| entries[load.start].dest);
-        Ok(Self { parts: planner.parts, entries, loads, element_size: node.element.size(), bytes })
+        Ok(Self { parts, entries, loads, element_size: node.element.size(), bytes })
     }
 
-    /// Plans as much of the start of a range as `entries` allows, and says where that ends.
-    pub fn of_prefix(node: &Arc<Node>, mut range: Range<u64>, cut: Cut, entries: u64) -> (Self, u64) {
+    /// Plans as much of the start of some ranges as `entries` allows, and says where that ends.
+    pub fn of_prefix(node: &Arc<Node>, ranges: &[Range<u64>], cut: Cut, entries: u64) -> (Self, u64) {
+        let mut ranges = ranges.to_vec();
         loop {
-            let len = range.end - range.start;
-            match Self::new(
-                node,
-                std::slice::from_ref(&range),
-                cut,
-                if len > 1 { entries } else { u64::MAX / 2 },
+            let is_smallest = matches!(&ranges[..], [only] if only.end - only.start <= 1);
+            match (
+                Self::new(node, &ranges, cut, if is_smallest { u64::MAX / 2 } else { entries }),
+                &mut ranges[..],
             ) {
-                Ok(plan) => return (plan, range.end),
-                Err(TooLarge) => range.end = range.start + len / 2,
+                (Ok(plan), ranges) => return (plan, ranges[ranges.len() - 1].end),
+                (Err(TooLarge), [only]) => only.end = only.start.midpoint(only.end),
+                (Err(TooLarge), _) => ranges.truncate(ranges.len() / 2),
             }
         }
     }
@@ -171,28 +180,59 @@ impl<'a> Load<'a> {
     }
 }
 
-struct Planner {
-    parts: Vec<Part>,
-    /// Those above the node being visited, outermost first.
-    conversions: Vec<Arc<Conversion>>,
-    allowance: Allowance,
-    cut: Cut,
+impl Transfer<'_> {
+    /// For a tile that lies this many bytes further on in its buffer.
+    pub fn shift_source(&mut self, bytes: i64) {
+        self.nests.iter_mut().for_each(|nest| nest.source += bytes);
+    }
 }
 
-impl Planner {
+/// Follows ranges of a view's elements, laid end to end in the output, down to its leaves.
+pub fn reaches(
+    node: &Arc<Node>,
+    ranges: &[Range<u64>],
+    allowance: &mut Allowance,
+) -> Result<Vec<Reach>, TooLarge> {
+    let (node, mut dest) = (node.before_reshape(), 0);
+    let mut planner = Planner { reaches: Vec::new(), conversions: Vec::new(), allowance };
+    for range in ranges.iter().filter(|range| !range.is_empty()) {
+        for selection in Selection::of_range(&node.shape, range.clone(), dest) {
+            planner.descend(node, selection)?;
+        }
+        dest += range.end - range.start;
+    }
+    Ok(planner.reaches)
+}
+
+struct Planner<'a> {
+    reaches: Vec<Reach>,
+    /// Those above the node being visited, outermost first.
+    conversions: Vec<Arc<Conversion>>,
+    allowance: &'a mut Allowance,
+}
+
+impl Planner<'_> {
     fn descend(&mut self, node: &Node, selection: Selection) -> Result<(), TooLarge> {
         match &node.step {
-            Step::Leaf(leaf) => self.arrive(leaf, &selection),
+            Step::Leaf(leaf) => {
+                let conversions = match &self.conversions[..] {
+                    [outer, inner] if matches!(**inner, Conversion::Swap(_)) && outer == inner => {
+                        Arc::default()
+                    }
+                    all => all.iter().rev().cloned().collect(),
+                };
+                self.reaches.push(Reach { leaf: leaf.clone(), conversions, selection });
+                Ok(())
+            }
             Step::Map { inner, mapping, .. } => {
-                let selection = selection.mapped(mapping, &mut self.allowance)?;
+                let selection = selection.mapped(mapping, self.allowance)?;
                 self.descend(inner, selection)
             }
-            Step::Join(join) => (selection.split(join.axis, &join.edges, &mut self.allowance)?.into_iter())
+            Step::Join(join) => (selection.split(join.axis, &join.edges, self.allowance)?.into_iter())
                 .try_for_each(|(part, selection)| self.descend(&join.parts[part], selection)),
-            Step::Reshape(inner) => {
-                (reshape::undo(selection, &node.shape, &inner.shape, &mut self.allowance)?.into_iter())
-                    .try_for_each(|selection| self.descend(inner, selection))
-            }
+            Step::Reshape(inner) => (reshape::undo(selection, &node.shape, &inner.shape, self.allowance)?
+                .into_iter())
+            .try_for_each(|selection| self.descend(inner, selection)),
             Step::Convert(inner, conversion) => {
                 self.conversions.push(conversion.clone());
                 self.descend(inner, selection)?;
@@ -200,18 +240,5 @@ impl Planner {
                 Ok(())
             }
         }
-    }
-
-    fn arrive(&mut self, leaf: &Arc<Leaf>, selection: &Selection) -> Result<(), TooLarge> {
-        let whole = [u64::MAX; crate::index::MAX_AXES];
-        let tile = if self.cut == Cut::Tiles && !leaf.is_coded() { &leaf.tile[..] } else { &whole };
-        let chunked = Chunked::new(selection, &leaf.array.grid, tile, &mut self.allowance)?;
-        self.allowance.spend(chunked.piece_count())?;
-        let conversions = match &self.conversions[..] {
-            [outer, inner] if matches!(**inner, Conversion::Swap(_)) && outer == inner => Arc::default(),
-            all => all.iter().rev().cloned().collect(),
-        };
-        self.parts.push(Part { leaf: leaf.clone(), conversions, chunked });
-        Ok(())
     }
 }

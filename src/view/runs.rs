@@ -28,7 +28,7 @@ pub struct ChunkRun {
 pub fn chunk_runs(node: &Arc<Node>, mut elements: Range<u64>) -> impl Iterator<Item = ChunkRun> {
     let plans = std::iter::from_fn(move || {
         let first = (!elements.is_empty()).then_some(elements.start)?;
-        let (plan, end) = Plan::of_prefix(node, elements.clone(), Cut::Chunks, PLAN_ENTRIES);
+        let (plan, end) = Plan::of_prefix(node, std::slice::from_ref(&elements), Cut::Chunks, PLAN_ENTRIES);
         elements.start = end;
         Some((first, plan))
     });
@@ -58,8 +58,7 @@ impl ChunkRun {
 
 fn runs_of(load: Load, first: u64) -> impl Iterator<Item = ChunkRun> + use<> {
     let (leaf, chunk) = (load.leaf(), load.chunk());
-    let (mut frame, _) =
-        if leaf.array.layout.trimmed_edges { leaf.trimmed_frame(&chunk) } else { leaf.padded_frame(&chunk) };
+    let (mut frame, _) = leaf.usual_frame(&chunk);
     frame.offset -= leaf.array.layout.header_bytes;
     let (stored, array) = (leaf.array.dtype.size() as i64, leaf.name.clone());
     let nests = load.transfers(&frame).into_iter().flat_map(|transfer| {

@@ -1,0 +1,253 @@
+//! Writing to a view's first file. Writes gather in an overlay, which reads of that file consult,
+//! until they are committed to the source or, for scratch, until the mount ends.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use parking_lot::{Mutex, RwLock};
+
+use super::overlay::Overlay;
+use super::{File, Tree};
+use crate::catalog::{Catalog, Resolved};
+use crate::config::{Config, Writable};
+use crate::dtype::Element;
+use crate::engine::{Segments, Stream};
+use crate::error::{Context, ErrorKind};
+use crate::file::Span;
+use crate::store::Location;
+use crate::view::check_writable;
+use crate::{Result, err};
+
+/// Finished bands are committed once they make this much for each thread.
+const BATCH_BYTES: u64 = 16 << 20;
+
+pub struct Writer {
+    view: String,
+    /// What the stream was at mount. Offsets mean nothing in any other.
+    layout: (Vec<u64>, Element),
+    is_scratch: bool,
+    /// The most that may wait to be committed.
+    limit: u64,
+    overlay: RwLock<Overlay>,
+    pub modified: Mutex<SystemTime>,
+}
+
+/// The part of `memory` that is set aside for data on its way to the sources.
+pub fn reserved_memory(config: &Config, memory: u64) -> u64 {
+    if writing_through(config).next().is_some() { memory / 4 } else { 0 }
+}
+
+fn writing_through(config: &Config) -> impl Iterator<Item = &String> {
+    config
+        .views
+        .iter()
+        .filter(|(_, view)| matches!(view.writable.as_deref(), Some(Writable::Through(true))))
+        .map(|(name, _)| name)
+}
+
+/// A writer for each writable view, once it is known that they can be written.
+pub fn writers(catalog: &Catalog, memory: u64) -> Result<HashMap<String, Arc<Writer>>> {
+    let (config, mut writers, mut through) = (&catalog.config, HashMap::new(), Vec::new());
+    // Half is for the overlays, and half for the copy from which a commit is made.
+    let limit = reserved_memory(config, memory) / 2 / writing_through(config).count().max(1) as u64;
+    for (name, writable) in
+        config.views.iter().filter_map(|(name, view)| Some((name, view.writable.as_ref()?)))
+    {
+        let resolved = catalog.get(name, Duration::MAX)?;
+        let Some(stream) = resolved.stream() else { continue };
+        let overlay = match (&**writable, &config.mount.scratch_dir) {
+            (Writable::Through(false), _) => continue,
+            (Writable::Through(true), _) => {
+                through.push((&**name, stream.node.clone()));
+                let views: Vec<_> = through.iter().map(|(name, node)| (*name, node)).collect();
+                let cure =
+                    "write to a plainer view, or set `writable = \"scratch\"` to leave the source alone";
+                writable.with(|_| {
+                    check_writable(&views, memory).map_err(|error| {
+                        error.context(format_args!("view {name:?} cannot be writable")).cure(cure)
+                    })
+                })?;
+                Overlay::in_memory()?
+            }
+            (Writable::Scratch(_), Some(folder)) => {
+                folder.with(|folder| Overlay::on_disk(&Location::local_path(folder, &config.folder)))?
+            }
+            (Writable::Scratch(_), None) => writable.with(|_| Overlay::on_disk(&std::env::temp_dir()))?,
+        };
+        let writer = Writer {
+            view: name.clone(),
+            layout: (stream.node.shape.clone(), stream.node.element),
+            is_scratch: matches!(**writable, Writable::Scratch(_)),
+            limit,
+            overlay: RwLock::new(overlay),
+            modified: Mutex::new(resolved.modified),
+        };
+        writers.insert(name.clone(), Arc::new(writer));
+    }
+    Ok(writers)
+}
+
+impl Writer {
+    /// The view's stream in this generation, unless its shape or type is no longer that at mount.
+    pub fn stream_of<'a>(&self, view: &'a Resolved) -> Option<&'a Arc<Stream>> {
+        view.stream()
+            .filter(|stream| (&stream.node.shape, stream.node.element) == (&self.layout.0, self.layout.1))
+    }
+
+    fn stream(&self, tree: &Tree) -> Result<Arc<Stream>> {
+        let view = tree.catalog.get(&self.view, Duration::MAX)?;
+        let changed = || {
+            err!("the source of view {:?} has changed its shape or type", self.view)
+                .cure("mount it again to write to it")
+        };
+        self.stream_of(&view).cloned().ok_or_else(changed)
+    }
+
+    pub fn read(&self, tree: &Tree, bytes: Range<u64>) -> Result<Segments> {
+        let overlay = self.overlay.read();
+        let stream = self.stream(tree)?;
+        if overlay.overlapping(bytes.clone()).next().is_none() {
+            return tree.engine.read(&stream, bytes);
+        }
+        let mut out = vec![0; (bytes.end - bytes.start) as usize];
+        read_over(tree, &stream, &overlay, bytes.start, &mut out)?;
+        Ok(Segments(vec![out.into()]))
+    }
+
+    fn write(&self, tree: &Tree, at: u64, data: &[u8]) -> Result<()> {
+        if !self.is_scratch && self.overlay.read().footprint() + data.len() as u64 > self.limit {
+            self.commit(tree, 0..u64::MAX)?;
+        }
+        self.overlay.write().write(at, data)?;
+        *self.modified.lock() = SystemTime::now();
+        if self.is_scratch {
+            return Ok(());
+        }
+        // The band that the writer is in stays behind, so that its chunks are encoded once.
+        let batch = (BATCH_BYTES * tree.engine.threads() as u64).min(self.limit / 4);
+        let Some(written) = self
+            .overlay
+            .read()
+            .overlapping(at..at + 1)
+            .next()
+            .filter(|written| written.end - written.start >= batch)
+        else {
+            return Ok(());
+        };
+        let stream = self.stream(tree)?;
+        let (size, next) = (stream.element_size(), written.end / stream.element_size());
+        let finished = if next < stream.node.element_count() {
+            stream.node.window(next, 1, u64::MAX).start * size
+        } else {
+            written.end
+        };
+        if finished >= written.start + batch { self.commit(tree, written.start..finished) } else { Ok(()) }
+    }
+
+    /// Saves what has been written within `bytes`. What cannot be saved stays, for the next try.
+    fn commit(&self, tree: &Tree, bytes: Range<u64>) -> Result<()> {
+        if self.is_scratch || self.overlay.read().bytes() == 0 {
+            return Ok(());
+        }
+        let (_commits, mut overlay) = (tree.commits.lock(), self.overlay.write());
+        while overlay.overlapping(bytes.clone()).next().is_some() {
+            // The source may have changed a moment ago, and is never written through an old index.
+            tree.catalog.distrust();
+            let saved = self.commit_some(tree, &mut overlay, &bytes);
+            tree.catalog.distrust();
+            saved.context(|| format!("saving view {:?}", self.view))?;
+        }
+        Ok(())
+    }
+
+    fn commit_some(&self, tree: &Tree, overlay: &mut Overlay, bytes: &Range<u64>) -> Result<()> {
+        let stream = self.stream(tree)?;
+        let size = stream.element_size();
+        let elements = |written: Range<u64>| {
+            written.start.max(bytes.start) / size..written.end.min(bytes.end).div_ceil(size)
+        };
+        let mut ranges: Vec<_> = overlay.overlapping(bytes.clone()).map(elements).collect();
+        ranges.dedup_by(|next, kept| {
+            let touches = next.start <= kept.end;
+            kept.end = if touches { next.end } else { kept.end };
+            touches
+        });
+        let len = |range: &Range<u64>| ((range.end - range.start) * size) as usize;
+        let mut data = tree.engine.staging(ranges.iter().map(len).sum())?;
+        let mut rest = &mut data[..];
+        for range in &ranges {
+            read_over(
+                tree,
+                &stream,
+                overlay,
+                range.start * size,
+                rest.split_off_mut(..len(range)).unwrap_or_default(),
+            )?;
+        }
+        let end = tree.engine.write(&stream, &ranges, &data)?;
+        overlay.forget(ranges[0].start * size..end * size);
+        Ok(())
+    }
+}
+
+fn read_over(tree: &Tree, stream: &Stream, overlay: &Overlay, at: u64, out: &mut [u8]) -> Result<()> {
+    overlay.read(at, out, |gap, out| {
+        out.copy_from_slice(&tree.engine.read(stream, gap)?.into_vec());
+        Ok(())
+    })
+}
+
+impl Tree {
+    /// Writes as much of `data` as lies within the file, and says how much that is.
+    pub fn write(&self, file: &File, offset: u64, data: &[u8]) -> Result<usize> {
+        let writer = file.writer.as_ref().ok_or_else(|| file.refuse_writing())?;
+        if offset >= file.size() && !data.is_empty() {
+            return Err(
+                err!("{} has a fixed size of {} bytes", file.path, file.size()).of_kind(ErrorKind::NoSpace)
+            );
+        }
+        let mut rest = data;
+        let spans = file.content.spans(offset..offset.saturating_add(data.len() as u64));
+        let spans: Vec<_> =
+            spans.map(|span| (rest.split_off(..span.size() as usize).unwrap_or_default(), span)).collect();
+        // Whole pages come back from a mapping, so a header may be written as long as it is unchanged.
+        if spans.iter().any(|(new, span)| matches!(span, Span::Fixed(old) if old != new)) {
+            return Err(
+                err!("the header and markers of {} cannot be changed", file.path).of_kind(ErrorKind::Fixed)
+            );
+        }
+        for (data, span) in spans {
+            if let Span::Elements(bytes) = span {
+                writer.write(self, bytes.start, data)?;
+            }
+        }
+        Ok(data.len() - rest.len())
+    }
+
+    /// Once this returns, what was written to the file's view is in its source.
+    pub fn flush(&self, file: &File) -> Result<()> {
+        file.writer.as_ref().map_or(Ok(()), |writer| writer.commit(self, 0..u64::MAX))
+    }
+
+    /// Tries every view, even after one has failed.
+    pub fn flush_all(&self) -> Result<()> {
+        Vec::from_iter(self.writers.values().map(|writer| writer.commit(self, 0..u64::MAX)))
+            .into_iter()
+            .collect()
+    }
+
+    pub fn is_writable(&self) -> bool {
+        !self.writers.is_empty()
+    }
+
+    /// Bytes that are in no source: those in scratch, or else those that wait to be committed.
+    pub fn unsaved_bytes(&self, scratch: bool) -> u64 {
+        self.writers
+            .values()
+            .filter(|writer| writer.is_scratch == scratch)
+            .map(|writer| writer.overlay.read().bytes())
+            .sum()
+    }
+}
