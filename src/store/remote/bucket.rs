@@ -16,7 +16,8 @@ use reqwest::header::HeaderMap;
 use url::Url;
 
 use super::redact;
-use super::transport::{Attempts, Fault, Refusal, client_for, root_cause, send};
+use super::retry::Attempts;
+use super::transport::{Fault, Refusal, client_for, root_cause, send};
 use crate::error::Context;
 use crate::store::{Entry, RemoteOptions};
 use crate::{Error, Result, bail, ensure, err};

@@ -4,6 +4,7 @@
 mod bucket;
 mod range;
 mod redact;
+mod retry;
 mod transport;
 
 use std::fmt::{self, Debug, Display};

@@ -8,7 +8,8 @@ use reqwest::{Response, StatusCode};
 use url::Url;
 
 use super::Remote;
-use super::transport::{Attempts, Fault, Refusal, header, send};
+use super::retry::Attempts;
+use super::transport::{Fault, Refusal, header, send};
 use crate::store::{Sighting, Stamp, changed, hash_of};
 use crate::{Result, ensure, err};
 
@@ -17,8 +18,9 @@ const MAX_UNWANTED_BYTES: u64 = 16 << 20;
 
 /// Fills as much of `buffer` as the object holds from `offset`.
 pub async fn fetch(remote: &Remote, offset: u64, buffer: &mut [u8]) -> Result<Option<Sighting>> {
-    let mut transfer = Transfer { remote, url: remote.url(), next: offset, unfilled: buffer, version: None };
-    let mut attempts = Attempts::at(&transfer.url);
+    let url = &remote.url();
+    let mut transfer = Transfer { remote, url, next: offset, unfilled: buffer, version: None };
+    let mut attempts = Attempts::at(url);
     loop {
         if let Some(sighting) = attempts.make(transfer.attempt()).await? {
             return Ok(sighting);
@@ -38,7 +40,7 @@ fn unversioned(is_folder: bool) -> Sighting {
 /// A range on its way. An attempt takes up where the last one broke off.
 struct Transfer<'a> {
     remote: &'a Remote,
-    url: Url,
+    url: &'a Url,
     /// The offset in the object of the first byte of `unfilled`.
     next: u64,
     unfilled: &'a mut [u8],
@@ -75,7 +77,7 @@ impl Transfer<'_> {
 
     async fn ask(&self, offset: u64, len: usize) -> Result<Response, Fault> {
         let range = format!("bytes={offset}-{}", offset.saturating_add(len.saturating_sub(1) as u64));
-        send(self.remote.request(&self.url).await?.header(RANGE, range)).await
+        send(self.remote.request(self.url).await?.header(RANGE, range)).await
     }
 
     /// Web servers redirect a folder to its name with a slash, and some stores give it a type.

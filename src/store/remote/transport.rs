@@ -1,30 +1,21 @@
-//! One HTTP exchange: connections, redirects, the limit on requests, and retries. All of it is
+//! One HTTP exchange: connections, redirects, and what a failure means. The runtime and clients are
 //! made on first use and shared by the process. No message from here holds a URL.
 
-use std::collections::HashMap;
 use std::error::Error as StdError;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, LazyLock, OnceLock};
-use std::time::{Duration, Instant};
+use std::sync::{LazyLock, OnceLock};
+use std::time::Duration;
 
-use parking_lot::Mutex;
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, LOCATION, RANGE};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
 use tokio::runtime::{self, Runtime};
-use tokio::sync::Semaphore;
-use url::{Origin, Url};
+use url::{Host, Url};
 
 use crate::{Error, Result, err};
 
 pub const REQUESTS_PER_HOST: usize = 64;
-const RETRY_FOR: Duration = Duration::from_secs(20);
-/// A host that has never been reached is more likely misspelt than down.
-const RETRY_FIRST_CONTACT_FOR: Duration = Duration::from_secs(1);
-const FIRST_PAUSE: Duration = Duration::from_millis(50);
-const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence before or within a reply. A slow reply may take as long as it needs.
-const STALL_TIMEOUT: Duration = Duration::from_secs(15);
+pub const STALL_TIMEOUT: Duration = Duration::from_secs(15);
 const MAX_REDIRECTS: usize = 10;
 
 /// Why one attempt failed.
@@ -81,9 +72,9 @@ pub fn client_for(url: &Url) -> Result<&'static Client> {
 /// Loopback and link-local addresses would mean something else to a proxy.
 fn is_beyond_proxies(url: &Url) -> bool {
     match url.host() {
-        Some(url::Host::Ipv4(address)) => address.is_loopback() || address.is_link_local(),
-        Some(url::Host::Ipv6(address)) => address.is_loopback(),
-        host => host == Some(url::Host::Domain("localhost")),
+        Some(Host::Ipv4(address)) => address.is_loopback() || address.is_link_local(),
+        Some(Host::Ipv6(address)) => address.is_loopback(),
+        host => host == Some(Host::Domain("localhost")),
     }
 }
 
@@ -107,59 +98,6 @@ fn new_client(secure: bool, direct: bool) -> Result<Client> {
         builder = builder.no_proxy();
     }
     builder.build().map_err(|error| err!("cannot set up HTTP: {}", root_cause(&error)))
-}
-
-struct Host {
-    slots: Semaphore,
-    reached: AtomicBool,
-}
-
-impl Host {
-    fn of(url: &Url) -> Arc<Self> {
-        static HOSTS: LazyLock<Mutex<HashMap<Origin, Arc<Host>>>> = LazyLock::new(Mutex::default);
-        let new = || Arc::new(Self { slots: Semaphore::new(REQUESTS_PER_HOST), reached: false.into() });
-        HOSTS.lock().entry(url.origin()).or_insert_with(new).clone()
-    }
-}
-
-/// The attempts at one request.
-pub struct Attempts {
-    host: Arc<Host>,
-    failing_since: Option<Instant>,
-    pause: Duration,
-}
-
-impl Attempts {
-    pub fn at(url: &Url) -> Self {
-        Self { host: Host::of(url), failing_since: None, pause: FIRST_PAUSE }
-    }
-
-    /// Makes an attempt once the host has room for it. `None` comes after a pause, and means that
-    /// another is due.
-    pub async fn make<T>(&mut self, attempt: impl Future<Output = Result<T, Fault>>) -> Result<Option<T>> {
-        let slot = self.host.slots.acquire().await;
-        let outcome = attempt.await;
-        drop(slot);
-        let reached = !matches!(outcome, Err(Fault::Unreachable(_)));
-        let ever_reached = self.host.reached.fetch_or(reached, Relaxed) || reached;
-        let (error, since) = match outcome {
-            Ok(value) => return Ok(Some(value)),
-            Err(Fault::Lasting(error)) => return Err(error),
-            Err(Fault::Passing(error) | Fault::Unreachable(error)) => (error, Instant::now()),
-            Err(Fault::Stalled) => {
-                (err!("timed out after {STALL_TIMEOUT:?} of silence"), Instant::now() - STALL_TIMEOUT)
-            }
-        };
-        let patience = if ever_reached { RETRY_FOR } else { RETRY_FIRST_CONTACT_FOR };
-        let Some(left) = patience.checked_sub(self.failing_since.get_or_insert(since).elapsed()) else {
-            return Err(error.context(format_args!("gave up after {patience:?} of retries")));
-        };
-        log::debug!("retrying: {error}");
-        // The jitter keeps requests that failed together from returning together.
-        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await;
-        self.pause = (self.pause * 2).min(LONGEST_PAUSE);
-        Ok(None)
-    }
 }
 
 /// Sends a request and follows its redirects. Credentials never go on to another origin.
