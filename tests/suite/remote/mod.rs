@@ -2,6 +2,7 @@
 
 pub mod server;
 mod store;
+mod views;
 
 fn noise(len: usize) -> Vec<u8> {
     let mut bytes = vec![0; len];
