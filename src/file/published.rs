@@ -3,14 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::config::{Order, ViewDecl};
+use super::Kind;
+use crate::config::{At, Order, ViewDecl};
 use crate::dtype::{Conversion, DType};
 use crate::engine::Stream;
 use crate::index::checked_len;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::run::edges_of;
 use crate::view::{Node, Surroundings, Value, View};
-use crate::{Result, bail};
+use crate::{Result, bail, err};
 
 pub struct Published {
     pub dtype: DType,
@@ -53,8 +54,19 @@ impl Published {
             })
         });
         let dtype = decl.dtype.as_ref().map(|dtype| dtype.parse::<DType>()).transpose()?;
-        let header =
-            decl.header.as_ref().map(|header| header.with(|reference| surroundings.side_file(reference)));
+        let header = decl.header.as_ref().map(|header| {
+            header.with(|reference| {
+                let is_not_raw = |path: &At<String>| Kind::of(path).is_ok_and(|kind| kind != Kind::Raw);
+                if decl.files.as_ref().is_some_and(|files| !files.is_empty() && files.iter().all(is_not_raw))
+                {
+                    return Err(err!(
+                        "`header` goes before the elements of a raw file, and `files` lists none"
+                    )
+                    .cure("add one, such as a .bin, or remove `header`"));
+                }
+                surroundings.side_file(reference)
+            })
+        });
         let published =
             Self::new(value, split.transpose()?, decl.order, dtype.is_some_and(|dtype| dtype.big_endian))?;
         Ok(Self { header: header.transpose()?.unwrap_or_default(), ..published })
