@@ -22,6 +22,8 @@ const WAITING_THREADS: usize = 256;
 /// Programs size their buffers by this.
 const BLOCK_SIZE: u32 = 128 << 10;
 const MAX_WRITE: u32 = 1 << 20;
+/// A folder with no more names than this is listed without looking them up, which may wait for a source.
+const LONG_FOLDER: u64 = 500;
 
 pub struct Adapter {
     server: Arc<Server>,
@@ -191,7 +193,14 @@ impl Server {
         Ok(entry)
     }
 
-    fn list(&self, folder: u64, handle: FileHandle, offset: u64, reply: &mut ReplyDirectory) -> Result<()> {
+    /// Offers a folder's entries to `add`, from `offset` on, until it says that the reply is full.
+    fn list(
+        &self,
+        folder: u64,
+        handle: FileHandle,
+        offset: u64,
+        mut add: impl FnMut(Listed) -> bool,
+    ) -> Result<()> {
         let dots =
             [".", ".."].into_iter().skip(offset as usize).map(|name| (name.to_owned(), EntryKind::Folder));
         let listing = self.folders.get(handle)?;
@@ -201,16 +210,40 @@ impl Server {
                 EntryKind::File => FileType::RegularFile,
                 EntryKind::Link => FileType::Symlink,
             };
-            let inode = if next <= 2 {
-                folder
-            } else {
-                self.inodes.peek(&self.inodes.path(folder, &name)?).unwrap_or(u64::MAX)
-            };
-            if reply.add(INodeNo(inode), next, kind, name) {
+            let path = self.inodes.path(folder, &name)?;
+            let inode = if next <= 2 { folder } else { self.inodes.peek(&path).unwrap_or(u64::MAX) };
+            if add(Listed { inode: INodeNo(inode), next, kind, name, path }) {
                 break;
             }
         }
         Ok(())
+    }
+
+    /// Adds an entry as if it had been looked up, which spares `ls -l` a request for each file.
+    fn add_looked_up(&self, listed: Listed, reply: &mut ReplyDirectoryPlus) -> bool {
+        let Ok((inode, entry)) = self.inodes.look_up(&listed.path) else { return listed.add_name(reply) };
+        let is_full =
+            reply.add(listed.next, listed.name, &TTL, &self.attributes(inode, &entry), Generation(0));
+        if is_full {
+            self.inodes.forget(inode, 1);
+        }
+        is_full
+    }
+}
+
+/// An entry of a folder.
+struct Listed {
+    inode: INodeNo,
+    /// The offset of the entry after it.
+    next: u64,
+    kind: FileType,
+    name: String,
+    path: String,
+}
+
+impl Listed {
+    fn add_name(self, reply: &mut ReplyDirectoryPlus) -> bool {
+        reply.add_without_attr(self.inode, self.next, self.kind, self.name)
     }
 }
 
@@ -225,6 +258,7 @@ impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
         // Each is a wish, which an older kernel may not grant.
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
+        let _ = config.add_capabilities(InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_READDIRPLUS_AUTO);
         let _ = config.set_max_write(MAX_WRITE);
         let _ = config.set_max_background(WAITING_THREADS as u16 / 2);
         // It would scatter one large direct read over many threads, in no order.
@@ -436,9 +470,35 @@ impl Filesystem for Adapter {
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        self.serve(move |server| match server.attempt(|| server.list(inode.0, handle, offset, &mut reply)) {
-            Ok(()) => reply.ok(),
-            Err(errno) => reply.error(errno),
+        self.serve(move |server| {
+            let add = |listed: Listed| reply.add(listed.inode, listed.next, listed.kind, listed.name);
+            match server.attempt(|| server.list(inode.0, handle, offset, add)) {
+                Ok(()) => reply.ok(),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn readdirplus(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectoryPlus,
+    ) {
+        // The kernel asks this way for the start of any listing, but for the rest only while the
+        // reader looks the names up. So a plain `ls` makes few inodes.
+        self.serve(move |server| {
+            let is_long = server.folders.get(handle).is_ok_and(|all| all.from(LONG_FOLDER).next().is_some());
+            let add = |listed: Listed| match listed.next {
+                3.. if is_long => server.add_looked_up(listed, &mut reply),
+                _ => listed.add_name(&mut reply),
+            };
+            match server.attempt(|| server.list(inode.0, handle, offset, add)) {
+                Ok(()) => reply.ok(),
+                Err(errno) => reply.error(errno),
+            }
         });
     }
 
