@@ -1,8 +1,6 @@
-use std::fs::Permissions;
 use std::io::Write;
 use std::ops::Range;
-use std::os::unix::fs::PermissionsExt;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use arrayfs::error::Context;
@@ -10,6 +8,7 @@ use arrayfs::tree::File;
 use arrayfs::{Result, Tree};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
+use super::draft::{Drafts, Existing};
 use super::{Outcome, input, print};
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -65,30 +64,10 @@ impl Args {
             }
             Some(path) => {
                 let path = path.canonicalize().unwrap_or(path.clone());
-                let whole = write_beside(&path, write)?;
-                Ok(whole
-                    .persist(&path)
-                    .map(drop)
-                    .map_err(|failure| failure.error)
-                    .context(|| path.display())?)
+                Ok(Drafts::new()?.write(&path, Existing::Replace, write)?)
             }
         }
     }
-}
-
-/// Fills a temporary file that can then take the name `path`, so that a failure leaves nothing.
-pub fn write_beside(
-    path: &Path,
-    write: impl FnOnce(&mut dyn Write) -> Result<()>,
-) -> Result<tempfile::NamedTempFile> {
-    let permissions = path.metadata().map_or(Permissions::from_mode(0o666), |old| old.permissions());
-    let folder = std::path::absolute(path)?.with_file_name("");
-    let mut file = tempfile::Builder::new()
-        .permissions(permissions)
-        .tempfile_in(folder)
-        .context(|| format!("writing {}", path.display()))?;
-    write(file.as_file_mut())?;
-    Ok(file)
 }
 
 /// It shows only on a terminal.

@@ -5,11 +5,13 @@ use arrayfs::error::Context;
 use arrayfs::tree::{Entry, EntryKind, STATUS_FOLDER};
 use arrayfs::{Result, Tree, err};
 
-use super::cat::{copy, progress_bar, write_beside};
+use super::cat::{copy, progress_bar};
+use super::draft::{Drafts, Existing};
 use super::{Outcome, input};
 
 /// Write every listed file for real, with no FUSE, and overwrite nothing
 #[derive(clap::Args)]
+#[command(after_help = "Example:\n  arrayfs export config.toml /scratch/inputs")]
 pub struct Args {
     /// A config, or a data file or URL
     #[arg(value_hint = clap::ValueHint::AnyPath)]
@@ -31,7 +33,7 @@ impl Args {
             Ok(())
         })?;
 
-        let bar = progress_bar(bytes);
+        let (bar, drafts) = (progress_bar(bytes), Drafts::new()?);
         Ok(visit(&tree, "", &mut |path, entry| {
             let out = self.dir.join(path);
             let writing = || format!("writing {}", out.display());
@@ -39,8 +41,7 @@ impl Args {
             match entry {
                 Entry::Link(target) => std::os::unix::fs::symlink(target, &out).context(writing),
                 Entry::File(file) => {
-                    let whole = write_beside(&out, |out| copy(&tree, &file, 0..file.size(), out, &bar))?;
-                    whole.persist_noclobber(&out).map(drop).map_err(|failure| failure.error).context(writing)
+                    drafts.write(&out, Existing::Keep, |out| copy(&tree, &file, 0..file.size(), out, &bar))
                 }
                 Entry::Folder | Entry::Status(_) => Ok(()),
             }

@@ -1,6 +1,8 @@
-use arrayfs::Error;
 use arrayfs::config::Config;
-use clap::CommandFactory;
+use arrayfs::{Error, Result};
+use clap::{Command, CommandFactory};
+use clap_mangen::Man;
+use clap_mangen::roff::{Roff, bold, roman};
 
 use super::{Cli, Outcome, print};
 
@@ -34,24 +36,43 @@ impl Args {
             What::Schema => {
                 serde_json::to_writer_pretty(&mut text, &schemars::schema_for!(Config)).map_err(Error::new)?
             }
-            What::Man => {
-                // One page for everything, so each command's options follow the overview.
-                command.build();
-                clap_mangen::Man::new(command.clone()).render(&mut text)?;
-                for subcommand in command.get_subcommands() {
-                    let (page, mut section) = (clap_mangen::Man::new(subcommand.clone()), Vec::new());
-                    page.render_synopsis_section(&mut section)?;
-                    page.render_options_section(&mut section)?;
-                    let heading = format!(".SH \"ARRAYFS {}\"", subcommand.get_name().to_uppercase());
-                    text.extend(
-                        String::from_utf8_lossy(&section)
-                            .replace(".SH OPTIONS", ".PP")
-                            .replace(".SH SYNOPSIS", &heading)
-                            .bytes(),
-                    );
-                }
-            }
+            What::Man => text = man_page(command)?.into(),
         }
         print(|out| Ok(out.write_all(&text)?))
     }
+}
+
+/// One page for everything. The stock one refers to a page for each command.
+fn man_page(command: Command) -> Result<String> {
+    let mut command = command.disable_help_flag(true);
+    command.build();
+    let (overview, mut head) = (Man::new(command.clone()), Vec::new());
+    overview.render_title(&mut head)?;
+    overview.render_name_section(&mut head)?;
+    let mut page = String::from_utf8_lossy(&head).into_owned() + &section("SYNOPSIS", &command)?;
+    for subcommand in command.get_subcommands() {
+        page += &section(&subcommand.get_name().to_uppercase(), subcommand)?;
+    }
+    Ok(page)
+}
+
+fn section(heading: &str, command: &Command) -> Result<String> {
+    let usage = command.clone().render_usage().to_string().replace("Usage: ", "");
+    let mut head = Roff::new();
+    head.control("SH", [heading]).text([bold(usage)]).control("PP", []);
+    head.text(Vec::from_iter(command.get_about().map(|about| roman(format!("{about}.")))));
+    for subcommand in command.get_subcommands() {
+        head.control("TP", []).text([bold(subcommand.get_name())]);
+        head.text(Vec::from_iter(subcommand.get_about().map(|about| roman(about.to_string()))));
+    }
+
+    let mut options = Vec::new();
+    Man::new(command.clone()).render_options_section(&mut options)?;
+    let options = String::from_utf8_lossy(&options).replace(".SH OPTIONS\n", "");
+
+    let mut examples = Roff::new();
+    if let Some(text) = command.get_after_help() {
+        examples.control("PP", []).control("nf", []).text([roman(text.to_string())]).control("fi", []);
+    }
+    Ok(head.render() + &options + &examples.render())
 }

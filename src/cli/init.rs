@@ -1,10 +1,12 @@
 use std::collections::HashSet;
-use std::fmt::Write;
 use std::path::Path;
 
-use arrayfs::source::{Survey, survey};
+use arrayfs::source::{Array, Survey, survey};
+use arrayfs::tree::STATUS_FOLDER;
 use arrayfs::{Result, err};
+use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 
+use super::ls::describe_axes;
 use super::{Outcome, note, print};
 
 /// Print a config for these data files, to edit
@@ -21,8 +23,10 @@ const VIEW_EXAMPLE: &str = r#"# With no views, each source is shown whole. With 
 # [views.example]
 # source = SOURCE
 # slice = "..., ::2"
-# dtype = "float32"
+# transpose = true
 "#;
+/// It leaves room in a file's name for a number and an ending.
+const MAX_STEM_BYTES: usize = 230;
 
 impl Args {
     pub fn run(self) -> Outcome {
@@ -33,10 +37,7 @@ impl Args {
 
 /// A source for each array that can be read. The others are named on standard error.
 pub fn config_for(paths: &[String]) -> Result<String> {
-    let (mut text, mut names, mut example) = (String::new(), HashSet::new(), None);
-    let quoted = |text: &str| {
-        toml_writer::ToTomlValue::to_toml_value(&toml_writer::TomlStringBuilder::new(text).as_basic())
-    };
+    let mut sources = Vec::new();
     for path in paths {
         let Survey { file, arrays, skipped } = survey(path, &std::env::current_dir()?)?;
         if arrays.is_empty() {
@@ -47,37 +48,56 @@ pub fn config_for(paths: &[String]) -> Result<String> {
             .file_stem()
             .map_or("array".into(), |stem| stem.to_string_lossy().into_owned());
         for (dataset, array) in &arrays {
-            let base = match (dataset.as_str(), arrays.len() + skipped.len()) {
+            let name = match (dataset.as_str(), arrays.len() + skipped.len()) {
                 (_, 1) | ("", _) => stem.clone(),
                 _ if paths.len() > 1 => format!("{stem}/{dataset}"),
                 _ => dataset.clone(),
             };
-            // A dataset's name may be anything, and a file's may not.
-            let parts = base
-                .split('/')
-                .map(|part| if ["", ".", "..", ".arrayfs"].contains(&part) { "_" } else { part });
-            let base = Vec::from_iter(parts).join("/").replace(['\0'], "_").replace("{i}", "(i)");
-            let name = (1..)
-                .map(|n| if n == 1 { base.clone() } else { format!("{base}_{n}") })
-                .find(|name| names.insert(name.clone()));
-            let name = name.unwrap_or(base);
-            let key = toml_writer::ToTomlKey::to_toml_key(&*name);
-            let _ = writeln!(
-                text,
-                "[sources.{key}]  # {} {:?}\npath = {}",
-                array.dtype.element,
-                array.grid.shape(),
-                quoted(path)
-            );
-            if !dataset.is_empty() {
-                let _ = writeln!(text, "dataset = {}", quoted(dataset));
-            }
-            if ["scale_factor", "add_offset"].iter().any(|key| array.attributes.contains_key(*key)) {
-                text += "# unpack = true  # the stored values are packed: this gives the real ones\n";
-            }
-            text.push('\n');
-            example.get_or_insert(quoted(&name));
+            sources.push((as_file_stem(&name), array.dims.len(), table(path, dataset, array)));
         }
     }
-    Ok(text + &VIEW_EXAMPLE.replace("SOURCE", &example.unwrap_or_default()))
+
+    let folders = sources.iter().flat_map(|(name, ..)| name.match_indices('/').map(|(end, _)| &name[..end]));
+    // No array's file may have the name of a folder.
+    let stems = folders
+        .filter_map(|folder| [".bin", ".npy", ".json"].iter().find_map(|ending| folder.strip_suffix(ending)));
+    let mut taken: HashSet<_> = stems.map(String::from).collect();
+    let (mut text, mut example) = (String::new(), None);
+    for (wanted, rank, table) in &sources {
+        let mut names = std::iter::once(wanted.clone()).chain((2..).map(|n| format!("{wanted}_{n}")));
+        let name = names.find(|name| taken.insert(name.clone())).expect("the numbers never end");
+        text += &format!("[sources.{}]  {table}\n", name.to_toml_key());
+        // The array with the most axes is likely the data, and not its coordinates.
+        example = example.filter(|(most, _)| most >= rank).or(Some((*rank, quoted(&name))));
+    }
+    Ok(text + &VIEW_EXAMPLE.replace("SOURCE", &example.unwrap_or_default().1))
+}
+
+/// All of a source's table but its heading.
+fn table(path: &str, dataset: &str, array: &Array) -> String {
+    let axes = describe_axes(&array.grid.shape(), &array.dims);
+    let mut text = format!("# {} {axes}\npath = {}\n", array.dtype.element, quoted(path));
+    if !dataset.is_empty() {
+        text += &format!("dataset = {}\n", quoted(dataset));
+    }
+    let has_any = |keys: [&str; 2]| keys.iter().any(|key| array.attributes.contains_key(*key));
+    if has_any(["scale_factor", "add_offset"]) {
+        text += "# unpack = true  # the stored values are packed: this gives the real ones\n";
+    } else if has_any(["_FillValue", "missing_value"]) {
+        text += "# unpack = true  # this makes missing values NaN\n";
+    }
+    text
+}
+
+/// A dataset's name may be anything, and a file's may not.
+fn as_file_stem(name: &str) -> String {
+    let parts = name.split('/').map(|part| match part {
+        "" | "." | ".." | STATUS_FOLDER => "_",
+        _ => &part[..part.floor_char_boundary(MAX_STEM_BYTES)],
+    });
+    Vec::from_iter(parts).join("/").replace('\0', "_").replace("{i}", "(i)")
+}
+
+fn quoted(text: &str) -> String {
+    TomlStringBuilder::new(text).as_basic().to_toml_value()
 }

@@ -13,6 +13,7 @@ use super::{Outcome, print};
 
 /// Check a config, and list each view with its shape, type, size and files
 #[derive(clap::Args)]
+#[command(after_help = "Examples:\n  arrayfs ls\n  arrayfs ls data.h5 --json")]
 pub struct Args {
     /// A config, or a data file or URL
     #[arg(default_value = DEFAULT_CONFIG, value_hint = clap::ValueHint::AnyPath)]
@@ -70,14 +71,11 @@ impl<'a> Summary<'a> {
     }
 
     fn write(&self, out: &mut dyn Write) -> Result<()> {
-        let axes = self.shape.iter().flatten().zip(&self.dims);
-        let axes: Vec<_> = axes
-            .map(|(len, dim)| dim.as_ref().map_or(len.to_string(), |dim| format!("{dim}: {len}")))
-            .collect();
+        let axes = describe_axes(self.shape.as_deref().unwrap_or_default(), &self.dims);
         let shape = match self.items {
-            None => format!("({})", axes.join(", ")),
+            None => axes,
             Some(0) => "no items".into(),
-            Some(items) => format!("{items} items, the first ({})", axes.join(", ")),
+            Some(items) => format!("{items} items, the first {axes}"),
         };
         let order = if self.order == Order::F { "  Fortran order" } else { "" };
         writeln!(out, "{}  {shape}  {}{order}  {}", self.name, self.dtype, ByteSize(self.nbytes))?;
@@ -88,4 +86,13 @@ impl<'a> Summary<'a> {
         )?;
         Ok(self.fortran.iter().try_for_each(|declaration| writeln!(out, "    {declaration}"))?)
     }
+}
+
+/// As in `(time: 12, 37)`, and on one line whatever a file calls its dimensions.
+pub fn describe_axes(shape: &[u64], dims: &[Option<String>]) -> String {
+    let axes = shape.iter().zip(dims).map(|(len, dim)| match dim {
+        Some(dim) => format!("{}: {len}", dim.escape_debug()),
+        None => len.to_string(),
+    });
+    format!("({})", Vec::from_iter(axes).join(", "))
 }

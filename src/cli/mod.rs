@@ -2,6 +2,7 @@
 
 mod cat;
 mod daemon;
+mod draft;
 mod explain;
 mod export;
 mod generate;
@@ -20,11 +21,11 @@ use clap::{Parser, Subcommand};
 
 const EXAMPLES: &str = "\
 Examples:
-  arrayfs mount data.h5 mnt          show every array in a file, with no config
-  dd if='mnt/t2m[0, ::2].bin' bs=1M  read a slice by naming it
-  arrayfs init data.h5 > config.toml start a config, to add views to
-  arrayfs run -- ./model {}/v.bin    mount, run a program, and unmount
-  arrayfs unmount
+  arrayfs mount data.h5 mnt           show the arrays in a file, with no config
+  cp 'mnt/t2m[0, ::2].npy' first.npy  read a slice by naming it
+  arrayfs unmount mnt
+  arrayfs init data.h5 > config.toml  start a config, to add views to
+  arrayfs run -- ./model {}/v.bin     mount it, run a program, and unmount
 
 RUST_LOG sets the level of the log.";
 
