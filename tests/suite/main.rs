@@ -1,8 +1,12 @@
 //! Integration tests, in one binary so that they link once.
 
 mod calendar;
+mod commands;
+mod docs;
 mod formats;
 mod kerchunk;
+mod language;
+mod manners;
 mod mount;
 mod remote;
 #[allow(dead_code)]

@@ -88,8 +88,20 @@ impl Folder {
     /// What `arrayfs ls` says of a config that it must turn down.
     pub fn refusal(&self, config: &str) -> String {
         self.write("config.toml", config);
-        let output = self.arrayfs(&["ls"]);
-        assert_eq!(output.status.code(), Some(1), "{config}");
+        self.complaint(&["ls"])
+    }
+
+    /// The standard output of a command that must succeed.
+    pub fn printed(&self, arguments: &[&str]) -> String {
+        let output = self.arrayfs(arguments);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    /// The message of a command that must fail, with paths from this folder.
+    pub fn complaint(&self, arguments: &[&str]) -> String {
+        let output = self.arrayfs(arguments);
+        assert_eq!(output.status.code(), Some(1), "{:?}", fs::read_to_string(self.path("config.toml")));
         String::from_utf8(output.stderr).unwrap().replace(&self.path("").display().to_string(), "")
     }
 
@@ -101,8 +113,12 @@ impl Folder {
     /// Mounts a config on `mnt`, through the kernel.
     pub fn mount(&self, config: &str) -> Mounted<'_> {
         self.write("config.toml", config);
-        let output = self.arrayfs(&["mount"]);
-        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        self.mount_path("config.toml")
+    }
+
+    /// Mounts a config or a data file on `mnt`.
+    pub fn mount_path(&self, path: &str) -> Mounted<'_> {
+        self.printed(&["mount", path, "mnt"]);
         Mounted(self)
     }
 }
@@ -182,4 +198,21 @@ pub fn indices(shape: &[u64]) -> impl Iterator<Item = Vec<u64>> {
         }
         index
     })
+}
+
+/// The names in a folder, sorted.
+pub fn names_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).unwrap();
+    let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+    names.sort();
+    names
+}
+
+/// Waits for something that another process, or the kernel, will do soon.
+pub fn eventually(mut has_happened: impl FnMut() -> bool) {
+    let deadline = std::time::Instant::now() + std::time::Duration::from_secs(30);
+    while !has_happened() {
+        assert!(std::time::Instant::now() < deadline, "it never happened");
+        std::thread::sleep(std::time::Duration::from_millis(5));
+    }
 }
