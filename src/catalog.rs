@@ -7,10 +7,10 @@ use std::time::{Duration, Instant, SystemTime};
 use parking_lot::Mutex;
 
 use crate::config::Config;
-use crate::engine::Stream;
+use crate::engine::{Engine, Stream};
 use crate::error::{Context, ErrorKind};
 use crate::file::Published;
-use crate::store::{Shared, Store};
+use crate::store::Store;
 use crate::view::{Surroundings, Value, resolve_source, resolve_view};
 use crate::{Result, err};
 
@@ -19,7 +19,7 @@ const REMOTE_TRUST: Duration = Duration::from_secs(55);
 
 pub struct Catalog {
     pub config: Config,
-    shared: Arc<Shared>,
+    engine: Arc<Engine>,
     memory: u64,
     slots: HashMap<String, Mutex<Option<Slot>>>,
     /// No check from before this counts.
@@ -47,7 +47,7 @@ pub struct Resolved {
 
 impl Catalog {
     /// Resolves every name, so that any fault in the config shows at once.
-    pub fn open(config: Config, shared: &Arc<Shared>, memory: u64) -> Result<Self> {
+    pub fn open(config: Config, engine: &Arc<Engine>, memory: u64) -> Result<Self> {
         let slots = config
             .sources
             .keys()
@@ -55,7 +55,7 @@ impl Catalog {
             .map(|name| (name.clone(), Mutex::default()))
             .collect();
         let start = Instant::now();
-        let catalog = Self { config, shared: shared.clone(), memory, slots, distrusted: Mutex::new(start) };
+        let catalog = Self { config, engine: engine.clone(), memory, slots, distrusted: Mutex::new(start) };
         for name in catalog.config.sources.keys().chain(catalog.config.views.keys()) {
             catalog.current_since(name, start)?;
         }
@@ -107,8 +107,13 @@ impl Catalog {
     }
 
     fn resolve(&self, name: &str, inputs: Vec<Arc<Resolved>>) -> Result<Resolved> {
-        let store = Store::new(&self.shared);
-        let surroundings = Surroundings { store: &store, folder: &self.config.folder, memory: self.memory };
+        let store = Store::new(self.engine.shared());
+        let surroundings = Surroundings {
+            store: &store,
+            folder: &self.config.folder,
+            memory: self.memory,
+            engine: &self.engine,
+        };
         let (value, published) = match self.config.views.get(name) {
             Some(view) => view.with(|decl| {
                 let value = resolve_view(

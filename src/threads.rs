@@ -17,6 +17,11 @@ pub fn cores() -> usize {
     *CORES
 }
 
+/// How many files to open at once. Opening a remote one is nearly all waiting.
+pub fn openers(remote: bool) -> usize {
+    if remote { 32 } else { cores() }
+}
+
 /// The results in order, or the error of the first item that failed.
 pub fn map_in_parallel<T: Sync, U: Send>(
     items: &[T],

@@ -1,9 +1,11 @@
+use std::collections::BTreeMap;
 use std::io::Write;
 use std::time::Duration;
 
 use arrayfs::config::Order;
 use arrayfs::file::{Kind, fortran_declaration};
 use arrayfs::tree::ViewFile;
+use arrayfs::view::Ends;
 use arrayfs::{Error, Result, Tree};
 use bytesize::ByteSize;
 use serde::Serialize;
@@ -29,6 +31,7 @@ struct Summary<'a> {
     /// For a ragged or split view, that of the first item.
     shape: Option<Vec<u64>>,
     dims: Vec<Option<String>>,
+    coords: BTreeMap<String, Ends>,
     dtype: String,
     order: Order,
     nbytes: u64,
@@ -61,6 +64,7 @@ impl<'a> Summary<'a> {
             name,
             shape: item.as_ref().map(|item| item.view.shape().into()),
             dims: item.as_ref().map_or(Vec::new(), |item| item.view.dims.to_vec()),
+            coords: item.as_ref().map(|item| item.view.coordinate_ends()).unwrap_or_default(),
             dtype: published.dtype.to_string(),
             order: published.order,
             nbytes: published.byte_count(),
@@ -79,6 +83,11 @@ impl<'a> Summary<'a> {
         };
         let order = if self.order == Order::F { "  Fortran order" } else { "" };
         writeln!(out, "{}  {shape}  {}{order}  {}", self.name, self.dtype, ByteSize(self.nbytes))?;
+        for (dim, Ends { first, last }) in
+            self.dims.iter().filter_map(|dim| self.coords.get_key_value(dim.as_ref()?))
+        {
+            writeln!(out, "    {dim}: {first} to {last}")?;
+        }
         writeln!(
             out,
             "    {}",

@@ -40,6 +40,8 @@ pub struct SourceDecl {
     pub concat: Option<At<AxisName>>,
     /// Join the files along a new axis: its position, or a name for a new first axis.
     pub stack: Option<At<AxisName>>,
+    /// `false` joins even where coordinates, calendars or units disagree.
+    pub check: Option<bool>,
     /// Apply `scale_factor` and `add_offset`, with missing values as NaN.
     pub unpack: Option<At<bool>>,
     /// What a chunk that was never written reads as.
@@ -86,9 +88,13 @@ pub struct ViewDecl {
     pub concat: Option<At<AxisName>>,
     /// Join the listed sources along a new axis: its position, or a name for a new first axis.
     pub stack: Option<At<AxisName>>,
+    /// `false` joins even where coordinates, calendars or units disagree.
+    pub check: Option<bool>,
 
     /// A selection as in NumPy, such as "0, ::-2, [7, 2]", or a table of items by dimension name.
     pub slice: Option<At<Slice>>,
+    /// A selection by coordinate, such as { time = "2020-01", lat = "35..60", level = 500 }.
+    pub sel: Option<At<BTreeMap<String, At<Sel>>>>,
     /// A selection as in netCDF, such as "0:9:3, :, 5": ends are included.
     pub section: Option<At<String>>,
     /// A selection as in HDF5.

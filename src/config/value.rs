@@ -132,6 +132,17 @@ impl Display for SliceText {
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected a number, a date, a range such as \"44..48\", or a list of these")]
+pub enum Sel {
+    Integer(i64),
+    Float(f64),
+    Text(String),
+    List(Vec<Sel>),
+    #[schemars(skip)]
+    Date(toml::value::Datetime),
+}
+
+#[derive(Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a list of points such as [[0, 5], [9, 1]], or \"@points.npy\"")]
 pub enum Points {
     List(Vec<Vec<i64>>),

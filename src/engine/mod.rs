@@ -26,7 +26,7 @@ use parking_lot::Mutex;
 
 use self::cache::Cache;
 pub use self::cost::Cost;
-use self::fill::Draft;
+use self::fill::{Draft, Fill};
 use self::memory::Memory;
 pub use self::memory::available as available_memory;
 use self::reader::{Reader, WINDOW_COST};
@@ -120,6 +120,17 @@ impl Engine {
     /// their memory may be waited for.
     pub fn read(&self, stream: &Stream, bytes: Range<u64>) -> Result<Segments> {
         Reader::new(self, stream, &bytes).read(bytes)
+    }
+
+    /// The start of these elements, for a reader that will not be back: no chunk is kept for it.
+    pub fn read_once(&self, stream: &Stream, elements: Range<u64>) -> Result<Segment> {
+        let (draft, size) = (self.draft(stream, elements.clone()), stream.element_size());
+        let reservation = self.services.cache.reserve(draft.footprint());
+        let (kept, helpers) = (vec![None; draft.plan.load_count()], draft.threads - 1);
+        let fill = Fill::new(draft, reservation, kept, &self.services)?;
+        fill.enlist(self.pool(stream), helpers);
+        fill.work();
+        fill.window.clone().slice(&(elements.start * size..elements.end * size))
     }
 
     fn pool<'a>(&'a self, stream: &'a Stream) -> &'a Pool {

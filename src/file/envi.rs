@@ -2,7 +2,9 @@
 
 use super::Item;
 use crate::config::Order;
+use crate::coordinates::Geographic;
 use crate::dtype::Element;
+use crate::view::View;
 use crate::{Result, bail, err};
 
 pub fn header(item: &Item) -> Result<Vec<u8>> {
@@ -35,5 +37,17 @@ pub fn header(item: &Item) -> Result<Vec<u8>> {
         "ENVI\nsamples = {samples}\nlines = {lines}\nbands = {bands}\nheader offset = {offset}\n\
          file type = ENVI Standard\ndata type = {data_type}\ninterleave = bsq\nbyte order = {byte_order}\n"
     );
-    Ok(text.into_bytes())
+    Ok((text + &map_info(&item.view).unwrap_or_default()).into_bytes())
+}
+
+/// Coordinates are of the middles of pixels, and ENVI places the outer corner of the first.
+fn map_info(view: &View) -> Option<String> {
+    let rank = view.dims.len();
+    let lat = view.spacing(rank - 2).filter(|spacing| spacing.of == Geographic::Latitude)?;
+    let lon = view.spacing(rank - 1).filter(|spacing| spacing.of == Geographic::Longitude)?;
+    let (x, y) = (lon.first - lon.step / 2.0, lat.first - lat.step / 2.0);
+    let (width, height) = (lon.step, -lat.step);
+    Some(format!(
+        "map info = {{Geographic Lat/Lon, 1, 1, {x}, {y}, {width}, {height}, WGS-84, units=Degrees}}\n"
+    ))
 }

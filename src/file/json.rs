@@ -6,7 +6,7 @@ use serde::Serialize;
 
 use super::Item;
 use crate::config::Order;
-use crate::view::Chunking;
+use crate::view::{Chunking, Ends};
 use crate::{Error, Result};
 
 #[derive(Serialize)]
@@ -16,6 +16,7 @@ struct Description<'a> {
     order: Order,
     nbytes: u64,
     dims: &'a [Option<String>],
+    coords: BTreeMap<String, Ends>,
     attributes: BTreeMap<&'a str, &'a serde_json::Value>,
     #[serde(flatten)]
     chunking: Chunking,
@@ -30,6 +31,7 @@ pub fn description(Item { view, dtype, order, .. }: &Item) -> Result<Vec<u8>> {
         order: *order,
         nbytes: view.node.byte_count(),
         dims: &view.dims,
+        coords: view.coordinate_ends(),
         attributes: view.attributes.iter().map(|(name, attribute)| (&**name, &attribute.value)).collect(),
         chunking: Chunking::of(&view.node),
         parts: view.parts.as_ref().map(|(_, lengths)| &**lengths),

@@ -10,6 +10,7 @@ pub mod netcdf3;
 pub mod npy;
 pub mod npz;
 mod open;
+mod origin;
 mod raw;
 pub mod safetensors;
 pub mod zarr;
@@ -17,11 +18,13 @@ pub mod zarr;
 pub use self::array::{Array, Chunk, ChunkIndex, Layout};
 pub use self::attribute::{Attribute, Attributes};
 use self::open::Access;
-pub use self::open::{Member, Survey, open, survey};
+pub use self::open::{Member, Opened, Survey, open, survey};
+pub use self::origin::{Neighbours, Origin};
 use crate::Result;
+use crate::store::Location;
 
 /// An opened file or folder of arrays.
-pub trait Container {
+pub trait Container: Send + Sync {
     /// The path of each array in it, with no leading slash, including those that `array` refuses.
     /// A file that is just one array, such as an npy file, gives one empty name.
     fn names(&self) -> Result<Vec<String>>;
@@ -29,4 +32,14 @@ pub trait Container {
     /// The array at this path, or `None` if there is none. What cannot be read is an error that
     /// names the cause.
     fn array(&self, name: &str) -> Result<Option<Array>>;
+
+    /// The group that it lies in, if it is only a part of a hierarchy.
+    fn parent(&self) -> Option<(Location, Box<dyn Container>)> {
+        None
+    }
+
+    /// Whether keeping it costs nothing while one of its arrays lives.
+    fn is_held_by_its_arrays(&self) -> bool {
+        false
+    }
 }

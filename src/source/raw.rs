@@ -84,7 +84,7 @@ impl<'a> Raw<'a> {
             bytes.chunks_mut(element.word_size()).filter(|_| self.dtype.big_endian).for_each(<[u8]>::reverse);
             array.fill = Some(bytes);
         }
-        Ok(Member { name, array })
+        Ok(Member { name, dataset: String::new(), array })
     }
 
     fn array(&self, anchor: &Object, grid: Grid, chunks: impl ChunkIndex + 'static) -> Result<Array> {

@@ -37,7 +37,7 @@ pub const FRESH_AT_OPEN: Duration = Duration::from_secs(1);
 
 pub struct Tree {
     catalog: Catalog,
-    pub engine: Engine,
+    pub engine: Arc<Engine>,
     root: Folder,
     /// Each view that has files, with them.
     pub listed: Vec<(String, Vec<ViewFile>)>,
@@ -72,7 +72,7 @@ pub struct File {
 }
 
 impl Tree {
-    /// Opens every source and checks every view, reading only metadata.
+    /// Opens every source and checks every view, reading only metadata and the coordinates needed.
     pub fn new(config: Config) -> Result<Self> {
         let memory = config.mount.memory.as_ref().map_or(Ok(available_memory() / 4), |memory| {
             memory.with(|size| {
@@ -81,11 +81,9 @@ impl Tree {
                 Ok(bytes)
             })
         })?;
-        let engine = Engine::new(
-            memory - writer::reserved_memory(&config, memory),
-            config.mount.threads.map_or(cores(), |threads| threads.get().into()),
-        );
-        let catalog = Catalog::open(config, engine.shared(), memory)?;
+        let threads = config.mount.threads.map_or(cores(), |threads| threads.get().into());
+        let engine = Arc::new(Engine::new(memory - writer::reserved_memory(&config, memory), threads));
+        let catalog = Catalog::open(config, &engine, memory)?;
 
         let (config, mut root, mut listed) = (&catalog.config, Folder::root(), Vec::new());
         let mut bytes_at_opening = 0u64;

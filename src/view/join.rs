@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use super::coordinates::JoinCheck;
 use super::node::Node;
 use super::plan::{Cut, Plan};
 use super::{View, axis_number};
@@ -30,8 +31,9 @@ impl<'a> Joining<'a> {
         }
     }
 
-    /// Joins named parts. `may_share` says that they may be views of the same chunks.
-    pub fn join(&self, mut parts: Vec<(String, View)>, may_share: bool) -> Result<View> {
+    /// Joins named parts. `may_share` says that they may be views of the same chunks, and `check`
+    /// that they must line up.
+    pub fn join(&self, mut parts: Vec<(String, View)>, may_share: bool, check: bool) -> Result<View> {
         let Some((first_name, first)) = parts.first().cloned() else { bail!("there is nothing to join") };
         let (axis, new_name) = match self {
             Self::Concat(axis) => (axis.with(|axis| first.find_axis(axis))?, None),
@@ -59,6 +61,7 @@ impl<'a> Joining<'a> {
         joined.parts = Some((axis, nodes.iter().map(|node| node.shape[axis]).collect()));
         joined.node = Node::join(axis, nodes.clone(), false);
         checked_len(joined.shape(), joined.node.element.size())?;
+        joined.coordinates = JoinCheck { parts: &parts, axis, stacks, is_on: check }.coordinates()?;
         if may_share && shares_chunks(&joined.node) {
             joined.node = Node::join(axis, nodes, true);
         }

@@ -2,6 +2,7 @@
 
 mod band;
 mod chunking;
+mod coordinates;
 mod index_file;
 mod join;
 mod leaf;
@@ -17,6 +18,8 @@ mod writable;
 use std::sync::Arc;
 
 pub use self::chunking::Chunking;
+use self::coordinates::Coordinates;
+pub use self::coordinates::{Ends, Spacing};
 pub use self::leaf::Leaf;
 pub use self::node::{Node, Step};
 pub use self::plan::{BYTES_PER_ENTRY, Cut, Load, Plan, TileId, Transfer};
@@ -26,6 +29,7 @@ pub use self::steps::resolve_view;
 pub use self::writable::check_writable;
 use crate::config::{AxisName, suggest};
 use crate::dtype::Element;
+use crate::engine::Engine;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::slice::Axis;
 use crate::index::{c_strides, checked_len};
@@ -38,6 +42,7 @@ use crate::{Result, ensure, err};
 pub struct View {
     pub node: Arc<Node>,
     pub dims: Arc<[Option<String>]>,
+    coordinates: Arc<[Option<Arc<Coordinates>>]>,
     /// Those that are still true of it.
     pub attributes: Arc<Attributes>,
     /// The axis along which it is joined, and the length of each part.
@@ -61,6 +66,8 @@ pub struct Surroundings<'a> {
     /// Where relative paths start.
     pub folder: &'a std::path::Path,
     pub memory: u64,
+    /// Reads coordinates.
+    pub engine: &'a Arc<Engine>,
 }
 
 impl Value {
@@ -121,11 +128,16 @@ impl View {
         checked_len(&mapping.shape, self.node.element.size())?;
         let dims = (0..mapping.shape.len())
             .map(|axis| mapping.follower(axis).and_then(|(old, _)| self.dims[old].clone()));
+        let coordinates = (0..mapping.shape.len()).map(|axis| {
+            let (old, picks) = mapping.follower(axis)?;
+            Some(self.coordinates[old].as_ref()?.picked(picks))
+        });
+        let (dims, coordinates) = (dims.collect(), coordinates.collect());
         let parts = self.parts.as_ref().and_then(|(axis, lengths)| {
             let source = &mapping.source_axes[*axis];
             Some((source.view_axis?, join::parts_picked(lengths, &source.picks)?))
         });
-        Ok(Self { dims: dims.collect(), parts, node: self.node.mapped(mapping), ..self.clone() })
+        Ok(Self { dims, coordinates, parts, node: self.node.mapped(mapping), ..self.clone() })
     }
 
     /// Does `take` to one axis, or before it, and leaves the others whole.
@@ -149,10 +161,11 @@ impl View {
         let kept = |axis: (u64, u64)| old.iter().position(|&old| old == axis && axis.0 > 1);
         let kept: Vec<_> = shape.iter().copied().zip(c_strides(&shape)).map(kept).collect();
         let dims = kept.iter().map(|old| self.dims[(*old)?].clone()).collect();
+        let coordinates = kept.iter().map(|old| self.coordinates[(*old)?].clone()).collect();
         let parts = self.parts.clone();
         let parts = parts
             .and_then(|(old, lengths)| Some((kept.iter().position(|&kept| kept == Some(old))?, lengths)));
-        Ok(Self { node: self.node.reshaped(shape), dims, parts, ..self.clone() })
+        Ok(Self { node: self.node.reshaped(shape), dims, coordinates, parts, ..self.clone() })
     }
 
     fn forget_attributes(&mut self, names: &[&str]) {

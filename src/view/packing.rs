@@ -59,6 +59,18 @@ impl View {
         Ok(self)
     }
 
+    /// Unpacks a coordinate array, unless it has no need to or float64 would not hold it.
+    pub(super) fn unpacked_as_coordinates(mut self) -> Result<Self> {
+        // Zarr's usual fill value is no reason to lose the equator.
+        if self.numbers(MARKERS[0]).iter().all(|marker| marker.as_f64() == 0.0) {
+            self.forget_attributes(&MARKERS[..1]);
+        }
+        let (has, element) = (|name: &&str| !self.numbers(name).is_empty(), self.node.element);
+        let fits = element.is_float() || element.size() < 8;
+        let unpack = FACTORS.iter().any(has) || (fits && MARKERS.iter().any(has));
+        self.unpacked(Some(unpack))
+    }
+
     /// An attribute by which the two are packed differently, while the config leaves that open.
     pub(super) fn packing_difference(&self, other: &Self) -> Option<&'static str> {
         self.packed_by.or(other.packed_by)?;

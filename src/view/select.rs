@@ -6,13 +6,15 @@ use std::rc::Rc;
 
 use super::index_file::IndexFile;
 use super::{Surroundings, Value, View};
-use crate::config::{At, Hyperslab, Points, SliceText};
+use crate::config::{At, Hyperslab, Points, Sel, SliceText};
 use crate::error::Context;
 use crate::index::hyperslab::{self, Blocks, SetOp};
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::index::slice::{Axis, Entry, Item, parse_item, parse_section_item};
 use crate::{Result, bail, ensure, err};
+
+pub const ONE_AFTER_THE_OTHER: &str = "make a view of a view to apply one after the other";
 
 /// Selects from views. It reads each index file once, however many items it is applied to.
 pub struct Selector<'a> {
@@ -74,13 +76,29 @@ impl<'a> Selector<'a> {
         view.mapped(Mapping::taking(takes))
     }
 
-    pub fn slice_by_name(&self, view: &View, items: &BTreeMap<String, SliceText>) -> Result<View> {
+    /// A `slice` table and a `sel`, which name different axes.
+    pub fn by_name(
+        &self,
+        view: &View,
+        items: &BTreeMap<String, SliceText>,
+        sel: Option<&BTreeMap<String, At<Sel>>>,
+    ) -> Result<View> {
         let mut takes: Vec<_> = view.axes().map(|axis| Take::Picks(Picks::all(axis.len))).collect();
         for (name, text) in items {
             let (axis, text) = (view.axis_named(name)?, text.to_string());
             let item = parse_item(&text)?;
             ensure!(item != Item::NewAxis, "None adds an axis, so it cannot stand for {name:?}");
             takes[axis] = self.take(&item, view.axis(axis))?;
+        }
+        for (name, wanted) in sel.into_iter().flatten() {
+            wanted.with(|wanted| {
+                if items.contains_key(name) {
+                    return Err(err!("`sel` and `slice` both select on {name:?}").cure(ONE_AFTER_THE_OTHER));
+                }
+                let axis = view.axis_named(name)?;
+                takes[axis] = view.take_by_coordinate(axis, wanted)?;
+                Ok(())
+            })?;
         }
         view.mapped(Mapping::taking(takes))
     }

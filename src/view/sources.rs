@@ -1,9 +1,11 @@
 //! A source's declaration, from its stored arrays to one value: unpacked, joined or ragged.
 
+use std::mem::take;
 use std::sync::Arc;
 
 use bytesize::ByteSize;
 
+use super::coordinates::StoredAxes;
 use super::join::Joining;
 use super::packing::honour_unsigned;
 use super::{Leaf, Node, Surroundings, Value, View};
@@ -12,25 +14,25 @@ use crate::error::Context;
 use crate::index::mapping::Take;
 use crate::index::picks::Picks;
 use crate::index::run::edges_of;
-use crate::source::{self, Member};
+use crate::source::{self, Member, Opened};
 use crate::{Result, ensure, err};
 
 pub fn resolve_source(decl: &SourceDecl, surroundings: Surroundings) -> Result<Value> {
     let joining = Joining::of(&decl.concat, &decl.stack)?;
-    let members = source::open(decl, surroundings.store, surroundings.folder)?;
-    let parts = members.into_iter().map(|member| {
-        let name = member.name.clone();
-        let view = decl.path.with(|_| stored_view(decl, member, surroundings.memory).context(|| &name))?;
+    let check = decl.check.unwrap_or(true);
+    let is_checked = check && joining.is_some();
+    let mut parts = source::open(decl, surroundings.store, surroundings.folder, |opened| {
+        let name = opened.member.name.clone();
+        let view = member_view(decl, opened, surroundings, is_checked).context(|| &name)?;
         Ok((name, view))
-    });
-    let mut parts = parts.collect::<Result<Vec<_>>>()?;
+    })?;
 
     let ragged = decl.ragged.as_ref().filter(|ragged| !matches!(***ragged, Ragged::Files(false)));
     let view = match (joining, ragged) {
         (None, Some(ragged)) if matches!(**ragged, Ragged::Files(_)) => {
             return ragged.with(|_| items_of_files(parts));
         }
-        (Some(joining), _) => decl.path.with(|_| joining.join(parts, false))?,
+        (Some(joining), _) => decl.path.with(|_| joining.join(parts, false, check))?,
         (None, _) if parts.len() == 1 => parts.remove(0).1,
         (None, _) => {
             let error =
@@ -55,34 +57,51 @@ pub fn resolve_source(decl: &SourceDecl, surroundings: Surroundings) -> Result<V
     })
 }
 
-fn stored_view(decl: &SourceDecl, Member { name, mut array }: Member, memory: u64) -> Result<View> {
-    honour_unsigned(&mut array);
+/// `is_checked` says that the members are to be checked against each other.
+fn member_view(
+    decl: &SourceDecl,
+    opened: Opened,
+    surroundings: Surroundings,
+    is_checked: bool,
+) -> Result<View> {
+    let Opened { mut member, neighbours, is_alone } = opened;
     if decl.absent == Absent::Error {
-        array.fill = None;
+        member.array.fill = None;
     }
-    let dims = match &decl.dims {
-        None => std::mem::take(&mut array.dims).into(),
-        Some(dims) => dims.with(|dims| {
-            ensure!(
-                dims.len() == array.dims.len(),
-                "`dims` has {} names, and the shape is {:?}",
-                dims.len(),
-                array.grid.shape()
-            );
+    let mut view = View::stored(member, surroundings.memory)?;
+    let own_dims = view.dims.clone();
+    if let Some(dims) = &decl.dims {
+        view.dims = dims.with(|dims| {
+            let (count, shape) = (dims.len(), view.shape());
+            ensure!(count == shape.len(), "`dims` has {count} names, and the shape is {shape:?}");
             Ok(dims.iter().cloned().map(Some).collect())
-        })?,
-    };
-    let attributes = Arc::new(std::mem::take(&mut array.attributes));
-    let leaf = Leaf::new(name, array);
-    if leaf.is_coded() && leaf.tile_bytes > memory / 4 {
-        let (chunk, memory) = (ByteSize(leaf.tile_bytes), ByteSize(memory));
-        return Err(err!(
-            "a compressed chunk decodes to {chunk}, past the limit of a quarter of `memory` ({memory})"
-        )
-        .cure("raise `memory` under [mount], or store smaller chunks"));
+        })?;
     }
-    View { node: Node::leaf(leaf), dims, attributes, parts: None, packed_by: None }
-        .unpacked(decl.unpack.as_deref().copied())
+    if let Some(neighbours) = neighbours.filter(|_| view.dims.iter().any(Option::is_some)) {
+        let dims = view.axes().zip(&*own_dims).map(|(axis, own)| (own.as_deref().or(axis.name), axis.len));
+        let dims = dims.map(|(name, len)| (name.map(String::from), len)).collect();
+        view.coordinates =
+            StoredAxes::coordinates(&neighbours, dims, surroundings.engine, is_checked && !is_alone);
+    }
+    view.unpacked(decl.unpack.as_deref().copied())
+}
+
+impl View {
+    /// An array as its file has it.
+    pub(super) fn stored(Member { name, mut array, .. }: Member, memory: u64) -> Result<Self> {
+        honour_unsigned(&mut array);
+        let coordinates = vec![None; array.dims.len()].into();
+        let (dims, attributes) = (take(&mut array.dims).into(), Arc::new(take(&mut array.attributes)));
+        let leaf = Leaf::new(name, array);
+        if leaf.is_coded() && leaf.tile_bytes > memory / 4 {
+            let (chunk, memory) = (ByteSize(leaf.tile_bytes), ByteSize(memory));
+            return Err(err!(
+                "a compressed chunk decodes to {chunk}, past the limit of a quarter of `memory` ({memory})"
+            )
+            .cure("raise `memory` under [mount], or store smaller chunks"));
+        }
+        Ok(Self { node: Node::leaf(leaf), dims, coordinates, attributes, parts: None, packed_by: None })
+    }
 }
 
 fn items_of_files(parts: Vec<(String, View)>) -> Result<Value> {

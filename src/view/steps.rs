@@ -15,10 +15,11 @@ use crate::{Result, bail, ensure, err, present_keys};
 
 /// `inputs` are the values of the names in the view's `source`.
 pub fn resolve_view(decl: &ViewDecl, inputs: &[&Value], surroundings: Surroundings) -> Result<Value> {
-    let mut selections = present_keys!(decl; slice, section, hyperslab, hyperslabs, points);
+    let mut selections = present_keys!(decl; slice, sel, section, hyperslab, hyperslabs, points)
+        .filter(|(key, _)| *key != "sel" || !matches!(decl.slice.as_deref(), Some(Slice::ByName(_))));
     if let (Some((first, _)), Some((second, place))) = (selections.next(), selections.next()) {
         let error = err!("a view takes one selection, and this has both `{first}` and `{second}`");
-        return Err(place.blame(error.cure("make a view of a view to apply one after the other")));
+        return Err(place.blame(error.cure(select::ONE_AFTER_THE_OTHER)));
     }
     let selector = Selector::new(Some(surroundings));
     let text = match decl.slice.as_deref() {
@@ -82,15 +83,18 @@ fn joined(decl: &ViewDecl, inputs: &[&Value]) -> Result<Value> {
             Value::Array(view) => Ok((name.clone(), view.clone())),
             Value::Ragged(..) => bail!("{name:?} is ragged, and only arrays can be joined"),
         });
-        joining.join(parts.collect::<Result<_>>()?, true).map(Value::Array)
+        joining.join(parts.collect::<Result<_>>()?, true, decl.check.unwrap_or(true)).map(Value::Array)
     })
 }
 
 fn selected(decl: &ViewDecl, view: &View, items: &[Item], selector: &Selector) -> Result<View> {
     let mut view = step(view.clone(), &decl.slice, |view, slice| match slice {
-        Slice::ByName(items) => selector.slice_by_name(view, items),
+        Slice::ByName(items) => selector.by_name(view, items, decl.sel.as_deref()),
         Slice::ByPosition(_) => selector.slice(view, items),
     })?;
+    if decl.slice.is_none() {
+        view = step(view, &decl.sel, |view, sel| selector.by_name(view, &<_>::default(), Some(sel)))?;
+    }
     view = step(view, &decl.section, |view, text| select::section(view, text))?;
     view = step(view, &decl.hyperslab, select::hyperslab)?;
     view = step(view, &decl.hyperslabs, |view, slabs| select::hyperslabs(view, slabs))?;

@@ -2,6 +2,7 @@
 
 mod calendar;
 mod commands;
+mod coordinates;
 mod docs;
 mod formats;
 mod kerchunk;

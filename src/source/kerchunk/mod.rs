@@ -52,6 +52,10 @@ impl Container for Kerchunk {
         }
         self.array_at(prefix).map(Some).context(|| self.file.location())
     }
+
+    fn is_held_by_its_arrays(&self) -> bool {
+        true
+    }
 }
 
 impl Kerchunk {

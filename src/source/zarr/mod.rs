@@ -133,6 +133,14 @@ impl Container for Zarr {
         }
         Ok(Some(array))
     }
+
+    /// What lies above may be out of reach, so failing to read it is no error.
+    fn parent(&self) -> Option<(Location, Box<dyn Container>)> {
+        let name = self.folder.name();
+        let folder = self.folder.parent().filter(|_| !name.is_empty() && !name.ends_with(".zarr"))?;
+        let group = open(&self.store, &folder).ok()??;
+        matches!(group.root, Node::Group(_)).then(|| (folder, Box::new(group) as _))
+    }
 }
 
 impl Zarr {

@@ -1,0 +1,90 @@
+//! What a join needs to know of a run of coordinates, in a few bytes however long the run is.
+
+use std::fmt::{self, Display};
+use std::hash::BuildHasher;
+
+use super::{Coordinate, Scale};
+
+/// Digests are polynomials in this, so that those of two runs give that of both.
+const BASE: u64 = 0x9e37_79b9_7f4a_7c15;
+
+#[derive(Clone)]
+pub struct Outline {
+    /// That of its first coordinate.
+    pub scale: Scale,
+    pub first: Coordinate,
+    pub last: Coordinate,
+    /// Strictly. A lone coordinate does both.
+    pub rises: bool,
+    pub falls: bool,
+    /// Of the coordinates as they are, and rounded to float32.
+    digests: [u64; 2],
+    /// `BASE` to the power of their number.
+    weight: u64,
+    is_single: bool,
+}
+
+impl Outline {
+    pub fn of(scale: &Scale, coordinate: Coordinate) -> Self {
+        let is_known = coordinate.partial_cmp(&coordinate).is_some();
+        Self {
+            scale: scale.clone(),
+            first: coordinate,
+            last: coordinate,
+            rises: is_known,
+            falls: is_known,
+            digests: digests(coordinate),
+            weight: BASE,
+            is_single: matches!(coordinate, Coordinate::Single(_)),
+        }
+    }
+
+    /// Adds a coordinate of the same array.
+    pub fn push(&mut self, next: Coordinate) {
+        self.go_on(next, next, digests(next), BASE);
+    }
+
+    pub fn append(&mut self, next: &Self) {
+        self.go_on(next.first, next.last, next.digests, next.weight);
+        self.rises &= next.rises;
+        self.falls &= next.falls;
+        self.is_single |= next.is_single;
+    }
+
+    pub fn is_ordered(&self) -> bool {
+        self.rises || self.falls
+    }
+
+    /// Whether the two have equal coordinates, at the coarser of their precisions.
+    pub fn matches(&self, other: &Self) -> bool {
+        let precision = usize::from(self.is_single || other.is_single);
+        self.digests[precision] == other.digests[precision]
+    }
+
+    fn go_on(&mut self, first: Coordinate, last: Coordinate, digests: [u64; 2], weight: u64) {
+        self.rises &= self.last < first;
+        self.falls &= self.last > first;
+        self.last = last;
+        self.digests = [0, 1].map(|n| self.digests[n].wrapping_mul(weight).wrapping_add(digests[n]));
+        self.weight = self.weight.wrapping_mul(weight);
+    }
+}
+
+impl Display for Outline {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        write!(f, "from {} to {}", self.first, self.last)
+    }
+}
+
+fn digests(coordinate: Coordinate) -> [u64; 2] {
+    let hasher = foldhash::quality::FixedState::default();
+    // Adding zero makes -0 and 0 one value.
+    let of_float =
+        |float: f64| hasher.hash_one(if float.is_nan() { u64::MAX } else { (float + 0.0).to_bits() });
+    let float = coordinate.as_f64();
+    match coordinate {
+        Coordinate::Time(instant, _) => [hasher.hash_one(instant); 2],
+        Coordinate::Integer(integer) if float as i128 != integer => [hasher.hash_one(integer); 2],
+        _ => [of_float(float), of_float((float as f32).into())],
+    }
+}

@@ -1,0 +1,79 @@
+//! What a `sel` asks of one axis: a value, or all that lie between two.
+
+use std::ops::Bound::{self, Excluded, Included, Unbounded};
+
+use super::calendar::Calendar;
+use super::{Coordinate, Scale};
+use crate::config::Scalar;
+use crate::dtype::Number;
+use crate::{Result, ensure, err};
+
+pub type Interval = (Bound<Coordinate>, Bound<Coordinate>);
+
+/// It stays text until it meets an array, since each file has its own type and calendar.
+#[derive(Clone, Copy)]
+pub struct Wanted<'a> {
+    ends: [Option<&'a str>; 2],
+    pub is_range: bool,
+}
+
+impl<'a> Wanted<'a> {
+    pub fn parse(text: &'a str) -> Result<Self> {
+        ensure!(!text.contains("..."), "{text:?} has three dots, and a range has two, as in \"44..48\"");
+        let Some((from, to)) = text.split_once("..") else {
+            return Ok(Self { ends: [Some(text.trim()); 2], is_range: false });
+        };
+        Ok(Self {
+            ends: [from, to].map(|end| Some(end.trim()).filter(|end| !end.is_empty())),
+            is_range: true,
+        })
+    }
+
+    pub fn on(self, scale: &Scale) -> Result<Interval> {
+        if let Some((_, why)) = scale.obscure.as_deref() {
+            return Err(why.clone().cure("select by index, with `slice`"));
+        }
+        scale.time.map_or_else(|| self.numbers(scale), |units| self.dates(units.calendar))
+    }
+
+    fn dates(self, calendar: Calendar) -> Result<Interval> {
+        let [from, to] = self.ends.map(|end| end.map(|date| calendar.period(date)).transpose());
+        let (from, to) = match (from?, to?) {
+            (Some(from), Some(to)) if to.end <= from.start => (Some(to), Some(from)),
+            ends => ends,
+        };
+        Ok((
+            from.map_or(Unbounded, |period| Included(Coordinate::Time(period.start, calendar))),
+            to.map_or(Unbounded, |period| Excluded(Coordinate::Time(period.end, calendar))),
+        ))
+    }
+
+    fn numbers(self, scale: &Scale) -> Result<Interval> {
+        let [from, to] = self.ends.map(|end| end.map(number).transpose());
+        let (from, to) = match (from?, to?) {
+            (Some(from), Some(to)) if is_less(to, from) => (Some(to), Some(from)),
+            ends => ends,
+        };
+        let bound = |end: Option<Number>, slack: f64| match end {
+            None => Unbounded,
+            Some(end) if slack == 0.0 => Included(scale.rounded(end)),
+            Some(end) => Included(scale.rounded(Number::Float(end.as_f64() + slack))),
+        };
+        Ok((bound(from, -scale.slack), bound(to, scale.slack)))
+    }
+}
+
+fn number(text: &str) -> Result<Number> {
+    let number = Scalar::Text(text.into()).number().ok().filter(|number| !number.as_f64().is_nan());
+    number.ok_or_else(|| {
+        err!("{text:?} is not a number, and the axis has no units of time")
+            .cure("write a number, or a range such as \"44..48\"")
+    })
+}
+
+fn is_less(a: Number, b: Number) -> bool {
+    match (a, b) {
+        (Number::Integer(a), Number::Integer(b)) => a < b,
+        _ => a.as_f64() < b.as_f64(),
+    }
+}

@@ -1,0 +1,77 @@
+//! The way back to an array's file, and to the coordinate arrays that lie beside it there.
+
+use std::cell::OnceCell;
+use std::sync::Arc;
+
+use super::open::{Opener, member};
+use super::{Container, Member};
+use crate::Result;
+use crate::error::contain_panic;
+use crate::store::Location;
+
+/// Where an array came from. It holds nothing open, and no metadata that the array does not.
+#[derive(Clone)]
+pub struct Origin {
+    opener: Arc<Opener>,
+    file: Location,
+    dataset: String,
+    kept: Option<Arc<dyn Container>>,
+}
+
+/// An array's file, while it is open.
+pub struct Neighbours {
+    pub origin: Origin,
+    container: Arc<dyn Container>,
+    /// The groups that enclose what was opened, from the nearest up.
+    above: OnceCell<Vec<(Location, Box<dyn Container>)>>,
+}
+
+impl Origin {
+    pub fn reopen(&self) -> Result<Neighbours> {
+        let container = self.kept.clone().map_or_else(|| self.opener.open(&self.file), Ok)?;
+        Ok(Neighbours { origin: self.clone(), container, above: OnceCell::new() })
+    }
+
+    pub fn is_remote(&self) -> bool {
+        self.file.is_remote()
+    }
+}
+
+impl Neighbours {
+    pub(super) fn new(
+        opener: &Arc<Opener>,
+        file: &Location,
+        dataset: &str,
+        container: &Arc<dyn Container>,
+    ) -> Self {
+        let kept = container.is_held_by_its_arrays().then(|| container.clone());
+        let origin = Origin { opener: opener.clone(), file: file.clone(), dataset: dataset.into(), kept };
+        Self { origin, container: container.clone(), above: OnceCell::new() }
+    }
+
+    /// The nearest array of one axis that has a dimension's name and length, in the array's own
+    /// group or one above it.
+    pub fn coordinates(&self, dim: &str, len: u64) -> Result<Option<Member>> {
+        if ["", ".", ".."].contains(&dim) || dim.contains('/') {
+            return Ok(None);
+        }
+        let fits = |found: &Member| {
+            found.array.grid.shape() == [len] && found.array.dims[0].as_ref().is_none_or(|own| own == dim)
+        };
+        let look = |container: &dyn Container, file: &Location, path: &str| {
+            contain_panic(|| member(container, file, path)).map(|found| found.filter(fits)).transpose()
+        };
+        let Origin { file, dataset, .. } = &self.origin;
+        let groups = dataset.rmatch_indices('/').map(|(slash, _)| &dataset[..=slash]).chain([""]);
+        let within = groups.filter_map(|group| look(&*self.container, file, &format!("{group}{dim}"))).next();
+        within
+            .or_else(|| self.above().iter().find_map(|(folder, group)| look(&**group, folder, dim)))
+            .transpose()
+    }
+
+    fn above(&self) -> &[(Location, Box<dyn Container>)] {
+        self.above.get_or_init(|| {
+            std::iter::successors(self.container.parent(), |(_, group)| group.parent()).collect()
+        })
+    }
+}

@@ -1,0 +1,171 @@
+//! The coordinate arrays of one stored array, read through the engine like any other.
+
+use std::collections::HashMap;
+use std::sync::{Arc, OnceLock};
+
+use parking_lot::Mutex;
+
+use super::{Coordinates, Recipe, check_len};
+use crate::Result;
+use crate::coordinates::{Coordinate, Outline, Scale};
+use crate::engine::{Engine, Stream};
+use crate::error::Context;
+use crate::index::mapping::{Mapping, Take};
+use crate::index::picks::Picks;
+use crate::source::{Member, Neighbours, Origin};
+use crate::view::View;
+
+const REMEMBERED_COORDINATES: usize = 256;
+
+pub struct StoredAxes {
+    origin: Origin,
+    engine: Arc<Engine>,
+    /// The name that each axis goes by in the file, and its length.
+    dims: Vec<(Option<String>, u64)>,
+    /// Taken while the file was first open, if it is to be checked against others.
+    outlines: Vec<Result<Option<Outline>>>,
+    /// Looked up when the array is first described.
+    columns: OnceLock<Vec<Option<Arc<Column>>>>,
+    /// By axis and index, since all the items of a split view ask for the same few.
+    remembered: Mutex<HashMap<(usize, u64), Option<Coordinate>>>,
+}
+
+/// Some of the coordinates of one stored axis.
+pub struct Piece<'a> {
+    pub axes: &'a StoredAxes,
+    pub axis: usize,
+    pub picks: Vec<Picks>,
+}
+
+/// A coordinate array.
+pub struct Column {
+    pub scale: Scale,
+    stream: Arc<Stream>,
+    engine: Arc<Engine>,
+}
+
+impl StoredAxes {
+    /// The coordinates of each axis of an array whose file is open. Only `outline` reads anything.
+    pub fn coordinates(
+        neighbours: &Neighbours,
+        dims: Vec<(Option<String>, u64)>,
+        engine: &Arc<Engine>,
+        outline: bool,
+    ) -> Arc<[Option<Arc<Coordinates>>]> {
+        let (origin, engine) = (neighbours.origin.clone(), engine.clone());
+        let (outlines, columns, remembered) = Default::default();
+        let mut axes = Self { origin, engine, dims, outlines, columns, remembered };
+        if outline {
+            let outline = |axis: usize| match axes.look_up(neighbours, axis)? {
+                Some(column) => column.outline(Picks::all(axes.dims[axis].1)),
+                None => Ok(None),
+            };
+            axes.outlines = (0..axes.dims.len()).map(outline).collect();
+        }
+        let axes = Arc::new(axes);
+        let coordinates = axes.dims.iter().enumerate().map(|(axis, (name, len))| {
+            name.as_ref().map(|_| Coordinates::new(*len, Recipe::Stored(axes.clone(), axis)))
+        });
+        coordinates.collect()
+    }
+
+    pub(super) fn is_remote(&self) -> bool {
+        self.origin.is_remote()
+    }
+
+    /// One coordinate, for a description, which does without those that cannot be read.
+    pub(super) fn at(&self, axis: usize, index: u64) -> Option<Coordinate> {
+        match self.outlines.get(axis) {
+            Some(Ok(None) | Err(_)) => return None,
+            Some(Ok(Some(outline))) if index == 0 => return Some(outline.first),
+            Some(Ok(Some(outline))) if index + 1 == self.dims[axis].1 => return Some(outline.last),
+            _ => {}
+        }
+        let columns = self.columns.get_or_init(|| {
+            let Some(neighbours) = or_warn(self.origin.reopen()) else { return Vec::new() };
+            (0..self.dims.len()).map(|axis| or_warn(self.look_up(&neighbours, axis))?).collect()
+        });
+        let (column, mut remembered) = (columns.get(axis)?.as_ref()?, self.remembered.lock());
+        if remembered.len() == REMEMBERED_COORDINATES {
+            remembered.clear();
+        }
+        *remembered.entry((axis, index)).or_insert_with(|| or_warn(column.at(index))?)
+    }
+
+    fn look_up(&self, neighbours: &Neighbours, axis: usize) -> Result<Option<Arc<Column>>> {
+        let (Some(dim), len @ 1..) = &self.dims[axis] else { return Ok(None) };
+        let Some(member) = neighbours.coordinates(dim, *len)? else { return Ok(None) };
+        let name = member.name.clone();
+        Column::new(dim, member, &self.engine).context(|| name).map(|column| Some(Arc::new(column)))
+    }
+}
+
+impl Piece<'_> {
+    pub fn picks(&self) -> Picks {
+        Picks::chain(self.picks.clone())
+    }
+
+    /// The outline of the whole stored axis, if it is at hand.
+    pub fn known_outline(&self) -> Option<&Outline> {
+        self.axes.outlines.get(self.axis)?.as_ref().ok()?.as_ref()
+    }
+
+    pub fn column(&self) -> Result<Option<Arc<Column>>> {
+        if let Some(Ok(None)) = self.axes.outlines.get(self.axis) {
+            return Ok(None);
+        }
+        match self.axes.columns.get().and_then(|columns| columns.get(self.axis)?.clone()) {
+            Some(column) => Ok(Some(column)),
+            None => self.axes.look_up(&self.axes.origin.reopen()?, self.axis),
+        }
+    }
+
+    pub fn outline(&self) -> Result<Option<Outline>> {
+        let picks = self.picks();
+        match self.axes.outlines.get(self.axis) {
+            Some(outline) if picks.is_all(self.axes.dims[self.axis].1) => outline.clone(),
+            _ => self.column()?.map_or(Ok(None), |column| column.outline(picks)),
+        }
+    }
+}
+
+impl Column {
+    fn new(dim: &str, member: Member, engine: &Arc<Engine>) -> Result<Self> {
+        let stored = View::stored(member, engine.memory_limit())?;
+        let node = stored.clone().unpacked_as_coordinates()?.node;
+        let scale = Scale::new(dim, node.element, &stored.attributes)?;
+        Ok(Self { scale, stream: Stream::new(node), engine: engine.clone() })
+    }
+
+    pub fn for_each(&self, picks: Picks, mut visit: impl FnMut(Coordinate)) -> Result<()> {
+        let (node, len, size) = (&self.stream.node, picks.count(), self.stream.element_size());
+        check_len(len)?;
+        let stream = Stream::new(node.mapped(Mapping::taking([Take::Picks(picks)])));
+        let (mut done, at_once) = (0, self.engine.memory_limit() / 8 / size);
+        while done < len {
+            let segment = self.engine.read_once(&stream, done..len.min(done + at_once))?;
+            self.scale.decode(segment.bytes()).for_each(&mut visit);
+            done += segment.bytes().len() as u64 / size;
+        }
+        Ok(())
+    }
+
+    fn outline(&self, picks: Picks) -> Result<Option<Outline>> {
+        let mut outline = None::<Outline>;
+        self.for_each(picks, |coordinate| match &mut outline {
+            Some(outline) => outline.push(coordinate),
+            None => outline = Some(Outline::of(&self.scale, coordinate)),
+        })?;
+        Ok(outline)
+    }
+
+    fn at(&self, index: u64) -> Result<Option<Coordinate>> {
+        let size = self.stream.element_size();
+        let bytes = self.engine.read(&self.stream, index * size..(index + 1) * size)?.into_vec();
+        Ok(self.scale.decode(&bytes).next())
+    }
+}
+
+fn or_warn<T>(result: Result<T>) -> Option<T> {
+    result.inspect_err(|error| log::warn!("coordinates are left out: {error}")).ok()
+}
