@@ -31,6 +31,7 @@ struct Summary<'a> {
     /// For a ragged or split view, that of the first item.
     shape: Option<Vec<u64>>,
     dims: Vec<Option<String>>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     coords: BTreeMap<String, Ends>,
     dtype: String,
     order: Order,
