@@ -247,8 +247,8 @@ impl Listed {
     }
 }
 
-/// A glob may lead this process into its own mount, where it would wait for itself. To it, the
-/// mount is empty.
+/// A glob or a link may lead this process into its own mount, where it would wait for itself. To
+/// it, the mount is empty, and names that the kernel still remembers do not open.
 fn is_ours(request: &Request) -> bool {
     // SAFETY: signal 0 only asks whether the thread is one of this process's.
     unsafe { libc::syscall(libc::SYS_tgkill, std::process::id(), request.pid(), 0) == 0 }
@@ -297,6 +297,9 @@ impl Filesystem for Adapter {
     }
 
     fn open(&self, request: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
+        if is_ours(request) {
+            return reply.error(Errno::ELOOP);
+        }
         let thread = request.pid();
         self.serve(move |server| match server.attempt(|| server.open(inode.0, thread, flags.acc_mode())) {
             Ok((handle, flags)) => reply.opened(handle, flags),

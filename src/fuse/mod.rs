@@ -3,6 +3,7 @@
 mod adapter;
 mod point;
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -19,6 +20,8 @@ const FILESYSTEM_NAME: &str = "arrayfs";
 /// A mounted tree, which other threads serve.
 pub struct Mount {
     point: PathBuf,
+    /// Tells it from a later mount on the same folder.
+    device: Option<u64>,
     inodes: Arc<Inodes>,
 }
 
@@ -53,7 +56,7 @@ impl Mount {
             }
             ended();
         });
-        Ok(Self { point: point.into(), inodes })
+        Ok(Self { point: point.into(), device: device_at(point), inodes })
     }
 
     pub fn tree(&self) -> &Tree {
@@ -63,6 +66,9 @@ impl Mount {
     /// Saves what has been written, and takes the mount away at once. Files that are still open
     /// fail when the process ends.
     pub fn detach(&self) -> Result<()> {
+        if self.device.zip(device_at(&self.point)).is_some_and(|(ours, there)| ours != there) {
+            return self.tree().flush_all();
+        }
         if self.tree().is_writable()
             && let Ok(root) = std::fs::File::open(&self.point)
         {
@@ -72,6 +78,10 @@ impl Mount {
         let detached = MountPoint::at(&self.point).and_then(|point| point.detach());
         self.tree().flush_all().and(detached)
     }
+}
+
+fn device_at(point: &Path) -> Option<u64> {
+    point.metadata().ok().map(|metadata| metadata.dev())
 }
 
 fn explain_refusal(error: std::io::Error, allow_other: bool) -> Error {
