@@ -4,7 +4,7 @@
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
@@ -25,14 +25,15 @@ pub static DESCRIPTORS: LazyLock<Gate> = LazyLock::new(|| {
 
 impl Backend for PathBuf {
     fn stat(&self) -> Result<Option<Sighting>> {
-        unless_absent(fs::metadata(self))?.map(sighting).transpose()
+        unless_absent(fs::metadata(self))?
+            .map_or_else(|| absent(self), |metadata| sighting(metadata).map(Some))
     }
 
     fn read(&self, parts: &mut [Part]) -> Result<Option<Sighting>> {
         let _descriptor = DESCRIPTORS.enter();
         // Without O_NONBLOCK, opening a named pipe would wait for ever.
         let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self);
-        let Some(file) = unless_absent(opened)? else { return Ok(None) };
+        let Some(file) = unless_absent(opened)? else { return absent(self) };
         let before = sighting(file.metadata()?)?;
         ensure!(!before.stamp.is_folder, "it is a folder, not a file");
         let read = parts.iter_mut().try_for_each(|(offset, buffer)| {
@@ -79,4 +80,13 @@ pub fn sighting(metadata: Metadata) -> Result<Sighting> {
         is_folder: metadata.is_dir(),
     };
     Ok(Sighting { stamp, settled: now.abs_diff(changed_at) > tick })
+}
+
+/// What lies behind a broken link exists somewhere, as in a git-annex clone, and must not become fill.
+fn absent(path: &Path) -> Result<Option<Sighting>> {
+    let nearest = path.ancestors().find_map(|path| Some((path, path.symlink_metadata().ok()?)));
+    if let Some((link, _)) = nearest.filter(|(_, metadata)| metadata.is_symlink()) {
+        ensure!(link.exists(), "{} is a link to something that does not exist", link.display());
+    }
+    Ok(None)
 }
