@@ -62,6 +62,12 @@ impl<E: Into<Error>> From<E> for Failure {
 }
 
 pub fn main() -> ExitCode {
+    // Each of glibc's heaps keeps what was freed in it, and by default there are eight for each core.
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointers, and no other thread is running yet.
+    unsafe {
+        libc::mallopt(libc::M_ARENA_MAX, 4);
+    }
     let command = Cli::parse().command;
     // Only arrayfs's own log is on: those of its dependencies may hold URLs, secrets and all.
     let filter = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn")).build();

@@ -167,10 +167,14 @@ impl Cache {
         }
     }
 
+    pub fn room_for_chunk(bytes: u64) -> u64 {
+        Memory::footprint(bytes) + CHUNK_OVERHEAD
+    }
+
     /// A chunk's place in the cache, made now if there is room.
     pub fn keep_chunk(&self, tile: TileId, bytes: u64, in_transit: bool) -> Option<Arc<KeptChunk>> {
         self.chunk(tile, false).or_else(|| {
-            let _reservation = self.try_reserve(Memory::footprint(bytes) + CHUNK_OVERHEAD)?;
+            let _reservation = self.try_reserve(Self::room_for_chunk(bytes))?;
             let chunk =
                 KeptChunk { decoded: OnceLock::new(), loading: Mutex::default(), in_transit, _reservation };
             Some(self.chunks.lock().get_or_insert(tile, || (Arc::new(chunk), Instant::now())).0.clone())
@@ -186,13 +190,15 @@ impl Cache {
         }
     }
 
-    /// Drops the oldest chunk, or the oldest window that has been `idle`, of those that nobody holds.
+    /// Drops the oldest chunk or window that nobody holds. What a scan needs must have been `idle`.
     fn evict(&self, idle: Duration) -> Option<()> {
         let (mut windows, mut chunks) = (self.windows.lock(), self.chunks.lock());
         let free = |each: &Shelved| Arc::strong_count(&each.window) == 1 && each.used.elapsed() > idle;
         let window =
             windows.iter().enumerate().filter(|(_, each)| free(each)).map(|(n, each)| (each.used, n)).min();
-        let chunk = chunks.iter().rev().find(|(_, (chunk, _))| Arc::strong_count(chunk) == 1);
+        let chunk = chunks.iter().rev().find(|(_, (chunk, used))| {
+            Arc::strong_count(chunk) == 1 && (!chunk.in_transit || used.elapsed() > idle)
+        });
         let evicted = match (window, chunk.map(|(tile, (_, used))| (*used, *tile))) {
             (window, Some((used, tile))) if window.is_none_or(|window| used < window.0) => {
                 (None, chunks.pop(&tile))

@@ -37,12 +37,18 @@ use crate::store::Shared;
 use crate::threads::{Gate, Pool};
 use crate::view::Node;
 
+const LARGE_READ_BYTES: u64 = 32 << 10;
 const REMOTE_REQUESTS: usize = 64;
 
 pub struct Engine {
     services: Arc<Services>,
     scans: Scans,
     decoders: Pool,
+    /// A plan takes memory before it is paid for, so only a few readers may have one in hand.
+    planners: Gate,
+    /// Nor are the copies paid for that a large read gathers from several windows. Local and remote
+    /// reads have a gate each, so that the network holds up no local one.
+    large_reads: [Gate; 2],
     memory: u64,
 }
 
@@ -63,13 +69,21 @@ pub struct Stream {
     fetchers: Option<Pool>,
     /// Held while a window is laid out. It has the number of elements to aim for.
     window_target: Mutex<u64>,
+    /// Where a scan was when reading ahead last found no room. Asking again costs a plan.
+    refused_at: AtomicU64,
 }
 
 impl Stream {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let fetchers = node.remote.then(|| Pool::new("fetch", REMOTE_REQUESTS));
-        Arc::new(Self { id: IDS.fetch_add(1, Relaxed), node, fetchers, window_target: Mutex::new(1) })
+        Arc::new(Self {
+            id: IDS.fetch_add(1, Relaxed),
+            node,
+            fetchers,
+            window_target: Mutex::new(1),
+            refused_at: u64::MAX.into(),
+        })
     }
 
     pub fn element_size(&self) -> u64 {
@@ -92,7 +106,9 @@ impl Engine {
             }
         });
         let scans = Scans::new((2 * WINDOW_COST).min(memory / 4));
-        Self { services, scans, decoders: Pool::new("decode", threads), memory }
+        let planners = Gate::new((threads + 1).min(2 + (memory >> 25) as usize));
+        let large_reads = [(); 2].map(|()| Gate::new(12 + (memory >> 25) as usize));
+        Self { services, scans, decoders: Pool::new("decode", threads), planners, large_reads, memory }
     }
 
     pub fn shared(&self) -> &Arc<Shared> {
@@ -119,6 +135,8 @@ impl Engine {
     /// These bytes of the stream, or an error. The caller must hold no other segments, since
     /// their memory may be waited for.
     pub fn read(&self, stream: &Stream, bytes: Range<u64>) -> Result<Segments> {
+        let gate = &self.large_reads[usize::from(stream.node.remote)];
+        let _place = (bytes.end - bytes.start > LARGE_READ_BYTES).then(|| gate.enter());
         Reader::new(self, stream, &bytes).read(bytes)
     }
 

@@ -1,9 +1,10 @@
 //! One read on its way through the engine: whether it gets a window, how large, and how many more
 //! are filled ahead of it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use super::cache::Cache;
 use super::fill::{Draft, Fill};
@@ -12,7 +13,8 @@ use super::scan::{DISORDER_BYTES, Trail};
 use super::window::{Segments, Window};
 use super::{Engine, Stream, task};
 use crate::Result;
-use crate::view::Load;
+use crate::threads::Place;
+use crate::view::{Load, TileId};
 
 /// A window that may be any size is about this large, so that it is read while still in the
 /// processor's cache, or smaller where that would take more than `WINDOW_COST` of decoding.
@@ -62,7 +64,8 @@ impl<'a> Reader<'a> {
                     // The damage may lie elsewhere in the window, or have been repaired since.
                     window.slice(&bytes).or_else(|_| {
                         out.detach();
-                        self.fill_private(self.draft(elements))?.slice(&bytes)
+                        let planning = self.engine.planners.enter();
+                        self.fill_private(self.draft(elements), planning)?.slice(&bytes)
                     })?
                 }
             };
@@ -76,6 +79,7 @@ impl<'a> Reader<'a> {
     }
 
     fn miss(&mut self, elements: &Range<u64>) -> Result<Found> {
+        let planning = self.engine.planners.enter();
         let (small, memory, coded) =
             (self.draft(elements.clone()), self.engine.memory, self.stream.node.coded);
         self.engine.scans.add_cost(&mut self.trail, small.cost);
@@ -97,22 +101,25 @@ impl<'a> Reader<'a> {
             {
                 drop(small);
                 *target = next_target(&draft);
-                let (reservation, passed) =
-                    (self.cache.reserve(draft.footprint()), elements.end >= draft.elements.end);
-                return self.fill_shelved(draft, reservation, passed).map(Found::Shelved);
+                let (handed_on, passed) = (self.handed_on(&draft), elements.end >= draft.elements.end);
+                let reservation = self.cache.reserve(draft.footprint() + handed_on.values().sum::<u64>());
+                return self.fill_shelved(draft, reservation, &handed_on, passed).map(Found::Shelved);
             }
         }
-        self.fill_private(small).map(Found::Private)
+        self.fill_private(small, planning).map(Found::Private)
     }
 
     /// Keeps enough windows filling beyond `current` for every thread to have work.
     fn read_ahead(&self, current: &Window) {
-        let Trail { is_scan, served, cost, .. } = self.trail;
+        let Trail { is_scan, served, cost, position, .. } = self.trail;
         let under_way = served >= READ_AHEAD_FROM || cost >= WINDOW_COST || self.stream.node.remote;
-        if !is_scan || !under_way || self.cache.is_contended() {
+        let just_refused =
+            self.stream.refused_at.load(Relaxed).abs_diff(position) < current.byte_count() / 16;
+        if !is_scan || !under_way || just_refused || self.cache.is_contended() {
             return;
         }
         let Some(mut target) = self.stream.window_target.try_lock() else { return };
+        let Some(_planning) = self.engine.planners.try_enter() else { return };
         let (size, threads) = (self.stream.element_size(), self.engine.pool(self.stream).width());
         loop {
             let (at, bytes, tasks) = self.cache.ahead(self.stream.id, current.elements.end);
@@ -124,9 +131,13 @@ impl<'a> Reader<'a> {
                 return;
             }
             let draft = self.draft(at..extent.end);
-            let Some(reservation) = self.cache.try_reserve(draft.footprint()) else { return };
+            let handed_on = self.handed_on(&draft);
+            let needed = draft.footprint() + handed_on.values().sum::<u64>();
+            let Some(reservation) = self.cache.try_reserve(needed) else {
+                return self.stream.refused_at.store(position, Relaxed);
+            };
             *target = next_target(&draft);
-            if self.fill_shelved(draft, reservation, false).is_err() {
+            if self.fill_shelved(draft, reservation, &handed_on, false).is_err() {
                 return;
             }
         }
@@ -163,8 +174,9 @@ impl<'a> Reader<'a> {
     }
 
     /// Fills a window for one read, on this thread with help if that pays, and keeps its chunks.
-    fn fill_private(&self, draft: Draft) -> Result<Arc<Window>> {
+    fn fill_private(&self, draft: Draft, planning: Place) -> Result<Arc<Window>> {
         let reservation = self.cache.reserve(draft.footprint());
+        drop(planning);
         let keep = |load: Load| self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, false);
         let kept: Vec<_> =
             draft.plan.loads().map(|load| load.leaf().is_coded().then(|| keep(load))?).collect();
@@ -185,25 +197,43 @@ impl<'a> Reader<'a> {
         Ok(fill.window.clone())
     }
 
-    /// Starts to fill a window for a scan. Chunks that the next window needs too are handed on.
-    fn fill_shelved(&self, draft: Draft, reservation: Reservation, passed: bool) -> Result<Arc<Window>> {
+    /// The chunks that the next window needs too, if they can be held, and the room that each takes.
+    fn handed_on(&self, draft: &Draft) -> HashMap<TileId, u64> {
         let (node, Range { start, end }) = (&self.stream.node, draft.elements.clone());
+        // Those that this window inherits count as used, so that making room for it spares them.
+        draft.plan.loads().for_each(|load| drop(self.cache.chunk(load.tile(), false)));
         let next = end..node.element_count().min(end + (end - start));
-        let mut shared = HashSet::new();
-        if node.coded && !next.is_empty() {
-            let next: HashSet<_> = self.draft(next).plan.loads().map(Load::tile).collect();
-            let loads =
-                draft.plan.loads().filter(|load| load.leaf().is_coded() && next.contains(&load.tile()));
-            if loads.clone().map(task::cost).sum::<u64>() <= self.share() / 2 {
-                shared.extend(loads.map(Load::tile));
-            }
+        if !node.coded || next.is_empty() {
+            return HashMap::new();
         }
-        let kept = draft.plan.loads().map(|load| match shared.contains(&load.tile()) {
+        let next: HashSet<_> = self.draft(next).plan.loads().map(Load::tile).collect();
+        let loads = draft.plan.loads().filter(|load| load.leaf().is_coded() && next.contains(&load.tile()));
+        if loads.clone().map(task::cost).sum::<u64>() > self.share() / 2 {
+            return HashMap::new();
+        }
+        let room = |load: Load| match self.cache.chunk(load.tile(), false) {
+            Some(_) => 0,
+            None => Cache::room_for_chunk(load.leaf().tile_bytes),
+        };
+        loads.map(|load| (load.tile(), room(load))).collect()
+    }
+
+    /// Starts to fill a window for a scan. The reservation covers the chunks that are handed on too.
+    fn fill_shelved(
+        &self,
+        draft: Draft,
+        mut reservation: Reservation,
+        handed_on: &HashMap<TileId, u64>,
+        passed: bool,
+    ) -> Result<Arc<Window>> {
+        let for_window = reservation.split_off(draft.footprint());
+        drop(reservation);
+        let kept = draft.plan.loads().map(|load| match handed_on.contains_key(&load.tile()) {
             true => self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, true),
             false => self.cache.chunk(load.tile(), true),
         });
         let (kept, threads) = (kept.collect(), draft.threads);
-        let fill = Fill::new(draft, reservation, kept, &self.engine.services)?;
+        let fill = Fill::new(draft, for_window, kept, &self.engine.services)?;
         fill.enlist(self.engine.pool(self.stream), threads);
         self.cache.shelve(self.stream.id, &fill.window, passed);
         Ok(fill.window.clone())
