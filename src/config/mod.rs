@@ -46,15 +46,20 @@ pub struct ConfigText {
 
 impl ConfigText {
     pub fn read(path: &Path) -> Result<Self> {
-        let mut text = String::new();
+        let mut bytes = Vec::new();
         let read =
-            std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text));
+            std::fs::File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes));
         ensure!(
-            text.len() as u64 <= MAX_BYTES,
+            bytes.len() as u64 <= MAX_BYTES,
             "{} is past the limit of 16 MiB for a config",
             path.display()
         );
         read.context(|| format!("reading the config {}", path.display()))?;
+        let text = String::from_utf8(bytes).map_err(|error| {
+            let line =
+                error.as_bytes()[..error.utf8_error().valid_up_to()].split(|&byte| byte == b'\n').count();
+            err!("{}:{line}: the config is not UTF-8 text", path.display()).cure("save it as UTF-8")
+        })?;
         Ok(Self { path: Some(path.into()), text })
     }
 

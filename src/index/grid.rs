@@ -57,7 +57,7 @@ impl AxisGrid {
     pub fn extent(&self, chunk: u64) -> Range<u64> {
         match self {
             Self::Regular { len, size, offset } => {
-                (chunk * size).saturating_sub(*offset)..((chunk + 1) * size - offset).min(*len)
+                (chunk * size).saturating_sub(*offset)..(chunk * size).saturating_add(size - offset).min(*len)
             }
             Self::Irregular { edges } => edges[chunk as usize]..edges[chunk as usize + 1],
         }

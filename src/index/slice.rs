@@ -123,8 +123,13 @@ fn parse_entry(text: &str) -> Result<Entry> {
     };
     let number = |field: &str| match field.trim() {
         "" | "None" => Ok(None),
-        // TOML and Python both let digits be grouped.
-        digits => digits.replace('_', "").parse::<i64>().map(|n| Some(n.into())).map_err(|_| unreadable()),
+        // TOML and Python both let digits be grouped, and documents print a longer minus sign.
+        digits => digits
+            .replace('_', "")
+            .replace('−', "-")
+            .parse::<i64>()
+            .map(|n| Some(n.into()))
+            .map_err(|_| unreadable()),
     };
     let (start, stop, step) =
         match text.split(':').map(number).collect::<Result<smallvec::SmallVec<[_; 3]>>>()?[..] {

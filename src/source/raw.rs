@@ -94,6 +94,12 @@ impl<'a> Raw<'a> {
             Compression::Zstd => Codec::Zstd { level: 3, checksum: true },
         });
         let array = Array::new(anchor, self.dtype, grid, chunks)?;
+        let Layout { header_bytes, .. } = self.layout;
+        let chunk_bytes = array.grid.max_chunk_shape().iter().product::<u64>() * self.dtype.size() as u64;
+        ensure!(
+            header_bytes.saturating_add(chunk_bytes) < 1 << 63,
+            "an `offset` of {header_bytes} takes a file past the limit of 2^63 bytes"
+        );
         Ok(Array { layout: self.layout.clone(), codecs: Pipeline(Vec::from_iter(codec)), ..array })
     }
 

@@ -7,10 +7,13 @@ use serde::Serialize;
 use super::node::{Node, Step};
 use crate::index::reshape;
 use crate::index::run::{Run, cell_between, row_of};
+use crate::index::selection::Allowance;
 
 const MAX_LISTED_RUNS: usize = 100_000;
 /// Past this many runs, the summary is that of the ones before.
 const MAX_EXAMINED_RUNS: usize = 2_000_000;
+/// For each axis. Views that join themselves have more paths through them than can be followed.
+const MAX_VISITS: u64 = 16_000_000;
 const BLOCK_BYTES: u64 = 100_000_000;
 
 #[derive(Default, Serialize)]
@@ -47,12 +50,13 @@ impl Chunking {
     fn following_source(node: &Node) -> Option<Self> {
         let (mut chunking, mut stored) = (Self::default(), false);
         for (axis, &len) in node.shape.iter().enumerate() {
-            let (mut runs, mut index, mut last_chunk) = (Vec::new(), 0, None);
+            let (mut runs, mut index, mut last_chunk, mut visits) =
+                (Vec::new(), 0, None, Allowance(MAX_VISITS));
             for _ in 0..MAX_EXAMINED_RUNS {
                 if index == len {
                     break;
                 }
-                let stay = node.stay(axis, Run::of(index..len))?;
+                let stay = node.stay(axis, Run::of(index..len), &mut visits)?;
                 match runs.last_mut() {
                     Some(run) if last_chunk == Some(stay.chunk) => *run += stay.count,
                     _ => runs.push(stay.count),
@@ -80,8 +84,9 @@ impl Chunking {
 }
 
 impl Node {
-    /// `None` where the axis no longer follows one of the source's.
-    fn stay(&self, axis: usize, indices: Run) -> Option<Stay> {
+    /// `None` where the axis no longer follows one of the source's, or takes too many visits to follow.
+    fn stay(&self, axis: usize, indices: Run, visits: &mut Allowance) -> Option<Stay> {
+        visits.spend(1).ok()?;
         let on_new_axis = Some(Stay { chunk: 0, count: indices.count, stored: false });
         match &self.step {
             Step::Leaf(leaf) if leaf.is_unchunked() => {
@@ -95,21 +100,24 @@ impl Node {
                 let chunk = grid.chunk_of(indices.source);
                 Some(Stay { chunk, count: indices.while_in(&grid.extent(chunk)).count, stored: true })
             }
-            Step::Convert(inner, _) => inner.stay(axis, indices),
+            Step::Convert(inner, _) => inner.stay(axis, indices, visits),
             Step::Map { inner, mapping, .. } => match mapping.follower(axis) {
-                Some((axis, picks)) => inner.stay(axis, picks.lead(indices)),
+                Some((axis, picks)) => inner.stay(axis, picks.lead(indices), visits),
                 None => on_new_axis,
             },
             Step::Join(join) if axis == join.axis => {
                 let (part, extent) = cell_between(&join.edges, indices.source);
-                let stay =
-                    join.parts[part].stay(axis, indices.while_in(&extent).relative_to(extent.start))?;
+                let stay = join.parts[part].stay(
+                    axis,
+                    indices.while_in(&extent).relative_to(extent.start),
+                    visits,
+                )?;
                 Some(Stay { chunk: mix(part as u64, stay.chunk), ..stay })
             }
             Step::Join(join) => {
                 let mut parts = join.parts.iter().filter(|part| part.shape[join.axis] > 0);
                 parts.try_fold(on_new_axis?, |all, part| {
-                    let one = part.stay(axis, indices.part(0, all.count))?;
+                    let one = part.stay(axis, indices.part(0, all.count), visits)?;
                     Some(Stay {
                         chunk: mix(all.chunk, one.chunk),
                         count: one.count,
@@ -122,7 +130,7 @@ impl Node {
                 let kept = reshape::groups(&self.shape, &inner.shape)
                     .into_iter()
                     .find(|group| group.new == [axis])?;
-                if let [old] = kept.old[..] { inner.stay(old, indices) } else { None }
+                if let [old] = kept.old[..] { inner.stay(old, indices, visits) } else { None }
             }
         }
     }

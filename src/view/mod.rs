@@ -70,6 +70,20 @@ pub struct Surroundings<'a> {
     pub engine: &'a Arc<Engine>,
 }
 
+impl Surroundings<'_> {
+    /// Unlike the items of a split view, ragged ones are each described in memory.
+    fn check_room_for_items(self, count: u64) -> Result<()> {
+        const ITEM_BYTES: u64 = 512;
+        const OUTSIDE_THE_BUDGET: u64 = 32 << 20;
+        let most = self.memory.saturating_add(OUTSIDE_THE_BUDGET) / ITEM_BYTES;
+        if count > most {
+            return Err(err!("{count} ragged items are more than the {most} that `memory` has room for")
+                .cure("raise `memory` under [mount]"));
+        }
+        Ok(())
+    }
+}
+
 impl Value {
     pub fn element(&self) -> Element {
         match self {

@@ -43,10 +43,13 @@ impl<'a> Selector<'a> {
         let picked =
             match self.take(first, Axis { number: 0, name: Some("items"), len: views.len() as u64 })? {
                 Take::Index(index) => Value::Array(views[index as usize].clone()),
-                Take::Picks(picks) => Value::Ragged(
-                    *element,
-                    (0..picks.count()).map(|n| views[picks.get(n) as usize].clone()).collect(),
-                ),
+                Take::Picks(picks) => {
+                    self.surroundings.map_or(Ok(()), |it| it.check_room_for_items(picks.count()))?;
+                    Value::Ragged(
+                        *element,
+                        (0..picks.count()).map(|n| views[picks.get(n) as usize].clone()).collect(),
+                    )
+                }
                 Take::NewAxis => bail!("a slice of ragged items must start by picking items, not with None"),
             };
         Ok((picked, rest))

@@ -47,12 +47,12 @@ pub fn resolve_source(decl: &SourceDecl, surroundings: Surroundings) -> Result<V
         Ragged::Files(_) => {
             Err(err!("`ragged = true` keeps the files apart").cure("remove it, or `concat` and `stack`"))
         }
-        Ragged::Lengths(lengths) => items_of_lengths(&view, lengths),
+        Ragged::Lengths(lengths) => items_of_lengths(&view, lengths, surroundings),
         Ragged::LengthsFile(reference) => {
             let file = surroundings.index_file(reference)?;
             let sound = file.shape.len() == 1 && !file.is_mask && file.values.iter().all(|&len| len >= 0);
             ensure!(sound, "{reference} must hold one row of lengths, none of them negative");
-            items_of_lengths(&view, bytemuck::cast_slice(&file.values))
+            items_of_lengths(&view, bytemuck::cast_slice(&file.values), surroundings)
         }
     })
 }
@@ -116,7 +116,8 @@ fn items_of_files(parts: Vec<(String, View)>) -> Result<Value> {
     Ok(Value::Ragged(element, parts.into_iter().map(|(_, view)| view).collect()))
 }
 
-fn items_of_lengths(view: &View, lengths: &[u64]) -> Result<Value> {
+fn items_of_lengths(view: &View, lengths: &[u64], surroundings: Surroundings) -> Result<Value> {
+    surroundings.check_room_for_items(lengths.len() as u64)?;
     let edges = edges_of(lengths.iter().copied());
     let total = edges[lengths.len()];
     ensure!(
