@@ -1,14 +1,22 @@
 //! Integration tests, in one binary so that they link once.
 
+mod bounds;
 mod calendar;
 mod commands;
 mod coordinates;
+mod damage;
 mod docs;
 mod formats;
+mod freshness;
+mod fuzz;
 mod kerchunk;
 mod language;
 mod manners;
+mod model;
 mod mount;
+mod reading;
 mod remote;
+mod soak;
+mod spelling;
 #[allow(dead_code)]
 mod support;

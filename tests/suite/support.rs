@@ -1,12 +1,17 @@
 //! What the tests share: a folder with a config in it, read through the library or a real mount.
 
+use std::fmt::Display;
 use std::fs;
+use std::ops::Range;
+use std::panic::{AssertUnwindSafe, catch_unwind};
 use std::path::{Path, PathBuf};
 use std::process::{Command, Output};
+use std::time::Duration;
 
 use arrayfs::config::ConfigText;
 use arrayfs::{Result, Tree};
 use bytemuck::Pod;
+use fastrand::Rng;
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -19,6 +24,36 @@ pub fn fixture(name: &str) -> PathBuf {
 /// 0, 1, 2 and so on.
 pub fn counting(count: usize) -> Vec<i32> {
     (0..count as i32).collect()
+}
+
+pub fn bytes_of<T: Pod>(values: &[T]) -> &[u8] {
+    bytemuck::cast_slice(values)
+}
+
+pub fn npy_header(descr: &str, fortran: bool, shape: &[impl Display]) -> Vec<u8> {
+    let shape: String = shape.iter().map(|len| format!("{len},")).collect();
+    let fortran = if fortran { "True" } else { "False" };
+    let header = format!("{{'descr': '{descr}', 'fortran_order': {fortran}, 'shape': ({shape})}}");
+    [b"\x93NUMPY\x01\x00\x76\x00", format!("{header:117}\n").as_bytes()].concat()
+}
+
+/// Waits until the stamps of files that were just written can be trusted.
+pub fn settle() {
+    std::thread::sleep(Duration::from_millis(25));
+}
+
+/// Runs `check` on each seed, or on those that `ARRAYFS_SEEDS=FIRST..END` names, and lists the failures.
+pub fn for_each_seed(usual: Range<u64>, check: impl Fn(u64, &mut Rng)) {
+    let seeds = std::env::var("ARRAYFS_SEEDS").map_or(usual, |range| {
+        let (first, end) = range.split_once("..").expect("ARRAYFS_SEEDS is FIRST..END");
+        first.parse().unwrap()..end.parse().unwrap()
+    });
+    let fails = |&seed: &u64| {
+        println!("seed {seed}");
+        catch_unwind(AssertUnwindSafe(|| check(seed, &mut Rng::with_seed(!seed)))).is_err()
+    };
+    let failed = Vec::from_iter(seeds.filter(fails).take(10));
+    assert!(failed.is_empty(), "these seeds failed: {failed:?}");
 }
 
 pub struct Folder(TempDir);
@@ -38,13 +73,7 @@ impl Folder {
     }
 
     pub fn write_npy<T: Pod>(&self, name: &str, descr: &str, shape: &[u64], values: &[T]) {
-        let shape: String = shape.iter().map(|len| format!("{len},")).collect();
-        let header = format!("{{'descr': '{descr}', 'fortran_order': False, 'shape': ({shape})}}");
-        let header = format!("{header:117}\n");
-        self.write(
-            name,
-            [b"\x93NUMPY\x01\x00\x76\x00", header.as_bytes(), bytemuck::cast_slice(values)].concat(),
-        );
+        self.write(name, [&npy_header(descr, false, shape), bytemuck::cast_slice(values)].concat());
     }
 
     /// A Zarr array of int32 with zstd chunks, whose fill value is -1.
@@ -118,7 +147,23 @@ impl Folder {
 
     /// Mounts a config or a data file on `mnt`.
     pub fn mount_path(&self, path: &str) -> Mounted<'_> {
-        self.printed(&["mount", path, "mnt"]);
+        self.mounted(self.arrayfs(&["mount", path, "mnt"]))
+    }
+
+    /// Runs the binary in this folder, after `ulimit` commands.
+    pub fn limited(&self, limits: &str, arguments: &[&str]) -> Output {
+        let script = format!("{limits}; exec \"$0\" \"$@\"");
+        Command::new("sh")
+            .args(["-ec", &script, BINARY])
+            .args(arguments)
+            .current_dir(self.0.path())
+            .output()
+            .unwrap()
+    }
+
+    /// The mount that a command has made on `mnt`.
+    pub fn mounted(&self, output: Output) -> Mounted<'_> {
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
         Mounted(self)
     }
 }
@@ -141,6 +186,13 @@ impl Mounted<'_> {
 
     pub fn stat(&self, name: &str) -> u64 {
         serde_json::from_slice::<Value>(&self.read(".arrayfs/stats.json")).unwrap()[name].as_u64().unwrap()
+    }
+
+    /// A figure such as `VmRSS` for the mount's process, in bytes.
+    pub fn memory(&self, name: &str) -> u64 {
+        let status = fs::read_to_string(format!("/proc/{}/status", self.stat("pid"))).unwrap();
+        let line = status.lines().find(|line| line.starts_with(name)).unwrap();
+        line.split_whitespace().nth(1).unwrap().parse::<u64>().unwrap() << 10
     }
 
     pub fn errors(&self) -> String {
