@@ -78,7 +78,9 @@ impl Adapter {
             folders: Handles::new(),
             owner,
         });
-        Self { server, listeners: Gate::new(threads - 1), waiters: Pool::new("wait", WAITING_THREADS) }
+        // Each thread keeps a stack and a decoder's state, which the budget does not pay for.
+        let waiters = WAITING_THREADS.min(32 + (inodes.tree.engine.memory_limit() >> 23) as usize);
+        Self { server, listeners: Gate::new(threads - 1), waiters: Pool::new("wait", waiters) }
     }
 
     /// Serves a request that may have to wait for a source.
