@@ -4,14 +4,12 @@ use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use memmap2::{Advice, MmapMut, MmapOptions};
 use parking_lot::{Condvar, Mutex};
 
+use super::pages::{HUGE_PAGE, Pages};
 use crate::Result;
-use crate::error::Context;
 
-const HUGE_PAGE: u64 = 2 << 20;
-/// Smaller buffers come from the allocator.
+/// Smaller buffers come from the allocator. It is also the largest size of a small page.
 const MAPPED_FROM: u64 = 64 << 10;
 /// Fresh pages cost more than most decoding, so this much is kept for reuse.
 const MAX_SPARE: u64 = 128 << 20;
@@ -28,7 +26,7 @@ struct Ledger {
     /// Bytes in mapped buffers, spare ones included.
     mapped: u64,
     /// Oldest first.
-    spare: Vec<(MmapMut, Instant)>,
+    spare: Vec<(Pages, Instant)>,
 }
 
 /// A share of the budget, given back when dropped.
@@ -45,7 +43,7 @@ pub struct Buffer {
 
 enum Storage {
     Heap(Vec<u8>),
-    Mapped(MmapMut, Arc<Memory>),
+    Mapped(Pages, Arc<Memory>),
 }
 
 impl Memory {
@@ -58,7 +56,7 @@ impl Memory {
         let unit = match len {
             ..MAPPED_FROM => 1,
             _ if len > HUGE_PAGE / 2 => HUGE_PAGE.max(len.next_power_of_two() / 32),
-            _ => len.next_power_of_two() / 8,
+            _ => MAPPED_FROM.max(len.next_power_of_two() / 8),
         };
         len.next_multiple_of(unit)
     }
@@ -94,16 +92,21 @@ impl Memory {
                 len,
             });
         }
-        let surplus = ledger.shed(|ledger| ledger.mapped + size > self.limit);
+        // Small pages would cost a fault each, so small buffers are cut from huge ones.
+        let region = if size < HUGE_PAGE { (8 * size).next_multiple_of(HUGE_PAGE) } else { size };
+        let surplus = ledger.shed(|ledger| ledger.mapped + region > self.limit);
         drop((ledger, surplus));
-        let map = MmapOptions::new()
-            .len(size as usize)
-            .map_anon()
-            .context(|| format!("allocating {size} bytes"))?;
-        // Both only save page faults, so a kernel that lacks them does no harm.
-        let _ = map.advise(if size >= HUGE_PAGE { Advice::HugePage } else { Advice::PopulateWrite });
-        self.ledger.lock().mapped += size;
-        Ok(Buffer { storage: Storage::Mapped(map, self.clone()), len })
+        let mut rest = Pages::map(region as usize)?;
+        let first = rest.split_front(size as usize);
+        let (mut ledger, now, others) = (self.ledger.lock(), Instant::now(), (region / size - 1) as usize);
+        let place = ledger.spare.len();
+        for _ in 0..others {
+            ledger.spare.insert(place, (rest.split_front(size as usize), now));
+        }
+        // What is left over stays mapped too, or its huge page would be lost to its neighbour.
+        ledger.spare.extend((!rest.is_empty()).then_some((rest, now)));
+        ledger.mapped += region;
+        Ok(Buffer { storage: Storage::Mapped(first, self.clone()), len })
     }
 
     /// Gives buffers that nobody has wanted for a while back to the system.
@@ -115,7 +118,7 @@ impl Memory {
 
 impl Ledger {
     /// Takes out the oldest spare buffers while `too_many`, to be unmapped outside the lock.
-    fn shed(&mut self, too_many: impl Fn(&Self) -> bool) -> Vec<MmapMut> {
+    fn shed(&mut self, too_many: impl Fn(&Self) -> bool) -> Vec<Pages> {
         let mut surplus = Vec::new();
         while !self.spare.is_empty() && too_many(self) {
             let (map, _) = self.spare.remove(0);

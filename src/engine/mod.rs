@@ -11,6 +11,7 @@ mod cost;
 mod fill;
 mod load;
 mod memory;
+mod pages;
 mod reader;
 mod scan;
 mod task;
