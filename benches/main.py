@@ -13,7 +13,9 @@ from datasets import datasets
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("only", nargs="*", help='words of the cases to run, or "scaling" for the second table')
+    parser.add_argument(
+        "only", nargs="*", help='words of the cases to run, or "scaling" for the second table'
+    )
     parser.add_argument("--seed", type=int, default=1, help="changes the shapes")
     parser.add_argument("--scale", type=float, default=1, help="multiplies the size of each array")
     parser.add_argument("--runs", type=int, default=3)

@@ -8,6 +8,7 @@ import subprocess
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import zarr
@@ -68,7 +69,11 @@ def threads(data: Dataset, folder: Path, runs: int) -> None:
 
     seconds = median_seconds({"one": partial(job, 1), "two": partial(job, 2)}, runs)
     name = data.path.name.rsplit("-", 1)[1]
-    row(f"`cat` of {name} on two threads", seconds["two"], f"{seconds['one'] / seconds['two']:.2f}x one thread")
+    row(
+        f"`cat` of {name} on two threads",
+        seconds["two"],
+        f"{seconds['one'] / seconds['two']:.2f}x one thread",
+    )
 
 
 def size(data: Dataset, folder: Path, runs: int) -> None:
@@ -82,7 +87,7 @@ def writing(data: Dataset, folder: Path, runs: int) -> None:
     values.tofile(flat)
     config = configure(folder, {"path": store}, {"writable": True})
 
-    def fresh(clock: Clock) -> zarr.Array:
+    def fresh(clock: Clock) -> zarr.Array[Any]:
         shutil.rmtree(store, ignore_errors=True)
         array = zarr.create_array(store, shape=values.shape, chunks=(20, 90, 180), dtype=values.dtype)
         os.sync()
@@ -108,7 +113,9 @@ def writing(data: Dataset, folder: Path, runs: int) -> None:
 
 def report(data: dict[str, Dataset], folder: Path, runs: int) -> None:
     print("| job, mount included | ms | |\n|---|--:|---|")
-    mount_and_read("one page of an HDF5 file", configure(folder, {"path": data["volume.h5"].path}, {}), runs, last_page)
+    mount_and_read(
+        "one page of an HDF5 file", configure(folder, {"path": data["volume.h5"].path}, {}), runs, last_page
+    )
     planning(folder, runs)
     for name in "field.zarr", "volume.h5":
         threads(data[name], folder, runs)

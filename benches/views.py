@@ -40,13 +40,17 @@ def cases(data: dict[str, Dataset], folder: Path) -> Iterator[Case]:
         np.save(folder / f"{name}.npy", indices)
         return f"@{name}.npy"
 
-    field_, frames, traces, table = (data[n] for n in ("field.zarr", "frames.zarr", "traces.zarr", "table.npy"))
+    field_, frames, traces, table = (
+        data[n] for n in ("field.zarr", "frames.zarr", "traces.zarr", "table.npy")
+    )
     yield Case("zarr zstd f4: scan", field_)
     yield Case("zarr zstd f4: stride", field_, [{"slice": ":, ::2, ::2"}], at[:, ::2, ::2])
     yield Case("zarr zstd f4: Fortran order", field_, [{"order": "F"}], finish=np.transpose)
     yield Case("zarr zstd f4: to float16", field_, [{"dtype": "f2"}], finish=lambda a: a.astype("f2"))
     points = np.stack([rng.integers(0, n, 1_000_000) for n in field_.shape])
-    yield Case("zarr zstd f4: 1M points", field_, [{"points": saved("points", points.T)}], ..., lambda a: a[*points])
+    yield Case(
+        "zarr zstd f4: 1M points", field_, [{"points": saved("points", points.T)}], ..., lambda a: a[*points]
+    )
     yield Case("zarr lz4 u2: scan", frames)
     yield transposed("zarr lz4 u2: transpose", "frames.zarr", 1, 2, 0)
     yield Case("zarr lz4 u2: box", frames, [{"slice": ":, 100:200, 100:600"}], at[:, 100:200, 100:600])
@@ -62,12 +66,22 @@ def cases(data: dict[str, Dataset], folder: Path) -> Iterator[Case]:
     channels = np.sort(rng.choice(256, 64, replace=False))
     yield Case("zarr lz4 i2: 64 channels", traces, [{"slice": f":, {channels.tolist()}"}], at[:, channels])
     regrouped: list[Keys] = [{"reshape": [-1, 8, 32]}, {"slice": ":, ::2, 8:24"}]
-    yield Case("zarr lz4 i2: reshape, slice", traces, regrouped, ..., lambda a: a.reshape(-1, 8, 32)[:, ::2, 8:24])
+    yield Case(
+        "zarr lz4 i2: reshape, slice", traces, regrouped, ..., lambda a: a.reshape(-1, 8, 32)[:, ::2, 8:24]
+    )
     items = traces.shape[0] // 500
     lengths = [500] * items + [traces.shape[0] % 500]
-    yield Case("zarr lz4 i2: ragged items", traces, [{"slice": ":-1"}], at[: items * 500], source={"ragged": lengths})
+    yield Case(
+        "zarr lz4 i2: ragged items", traces, [{"slice": ":-1"}], at[: items * 500], source={"ragged": lengths}
+    )
     yield Case("HDF5 gzip u2: scan", data["volume.h5"])
-    yield Case("HDF5 gzip u2: stride", data["volume.h5"], [{"slice": "::3, ::2, ::2"}], ..., lambda a: a[::3, ::2, ::2])
+    yield Case(
+        "HDF5 gzip u2: stride",
+        data["volume.h5"],
+        [{"slice": "::3, ::2, ::2"}],
+        ...,
+        lambda a: a[::3, ::2, ::2],
+    )
     yield transposed("NetCDF-4 f4: transpose", "climate.nc", 1, 2, 0)
     yield Case("NetCDF-3 f4: reversed", data["classic.nc"], [{"slice": ":, ::-1"}], ..., lambda a: a[:, ::-1])
     yield Case("npy f4: scan", table)
@@ -76,7 +90,14 @@ def cases(data: dict[str, Dataset], folder: Path) -> Iterator[Case]:
     yield Case("npy f4: random rows", table, [{"slice": saved("rows", rows)}], rows)
     yield Case("npy f8: from Fortran order", data["fortran.npy"])
     yield Case("npy files i2: join", data["files"], source={"stack": 0})
-    yield Case("npy files i2: join on last axis", data["files"], [{}], ..., lambda a: np.moveaxis(a, 0, 2), {"stack": 2})
+    yield Case(
+        "npy files i2: join on last axis",
+        data["files"],
+        [{}],
+        ...,
+        lambda a: np.moveaxis(a, 0, 2),
+        {"stack": 2},
+    )
 
 
 def libraries(case: Case) -> dict[str, Callable[[], Any]]:
@@ -89,7 +110,9 @@ def libraries(case: Case) -> dict[str, Callable[[], Any]]:
 
     def by_tensorstore() -> Any:
         driver = "zarr3" if (path / "zarr.json").exists() else "zarr"
-        return tensorstore.open({"driver": driver, "kvstore": f"file://{path}/"}).result()[index].read().result()
+        return (
+            tensorstore.open({"driver": driver, "kvstore": f"file://{path}/"}).result()[index].read().result()
+        )
 
     def by_h5py() -> Any:
         with h5py.File(path) as file:
@@ -137,7 +160,9 @@ def measure(case: Case, folder: Path, runs: int) -> tuple[dict[str, float], dict
         if isinstance(values, np.memmap) or not values.flags.c_contiguous:
             np.copyto(out, values)
 
-    ours: dict[str, Callable[[Clock], object]] = {name: partial(through_mount, by) for name, by in READERS.items()}
+    ours: dict[str, Callable[[Clock], object]] = {
+        name: partial(through_mount, by) for name, by in READERS.items()
+    }
     if names == ["v.bin"]:
         ours["cat"] = lambda _: cat(config)
     theirs = {name: partial(through_library, read) for name, read in libraries(case).items()}
