@@ -82,11 +82,13 @@ impl Pool {
         queue.threads += 1;
         drop(queue);
         let workers = self.0.clone();
-        if std::thread::Builder::new()
-            .name(self.0.name.into())
-            .spawn(move || workers.work(IDLE_LIFETIME))
-            .is_err()
-        {
+        let work = move || {
+            // A batch thread that wakes does not push aside the reader that it works for.
+            // SAFETY: the parameters are valid, and all zero is what this policy takes.
+            unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
+            workers.work(IDLE_LIFETIME);
+        };
+        if std::thread::Builder::new().name(self.0.name.into()).spawn(work).is_err() {
             // The system has no thread to spare, and the job must not be lost.
             self.0.work(Duration::ZERO);
         }

@@ -142,8 +142,8 @@ impl Cache {
     }
 
     /// Drops the windows that have been read to their end and that `is_behind` every reader.
-    pub fn retire(&self, stream: u64, is_behind: impl Fn(&Range<u64>) -> bool) {
-        self.drop_windows(|each| each.stream == stream && each.passed && is_behind(&each.window.elements));
+    pub fn retire(&self, stream: u64, is_behind: impl Fn(&Window) -> bool) {
+        self.drop_windows(|each| each.stream == stream && each.passed && is_behind(&each.window));
     }
 
     /// Gives back what no reader is likely to want.

@@ -18,7 +18,7 @@ use crate::view::{Load, TileId};
 
 /// A window that may be any size is about this large, so that it is read while still in the
 /// processor's cache, or smaller where that would take more than `WINDOW_COST` of decoding.
-pub const WINDOW_BYTES: u64 = 4 << 20;
+pub const WINDOW_BYTES: u64 = 2 << 20;
 pub const WINDOW_COST: u64 = 32 << 20;
 /// A scan earns a window that is this many times what it has cost so far.
 const WINDOW_CREDIT: u64 = 8;
@@ -123,7 +123,7 @@ impl<'a> Reader<'a> {
         let (size, threads) = (self.stream.element_size(), self.engine.pool(self.stream).width());
         loop {
             let (at, bytes, tasks) = self.cache.ahead(self.stream.id, current.elements.end);
-            if at == self.stream.node.element_count() || (tasks > threads && bytes >= 2 * *target * size) {
+            if at == self.stream.node.element_count() || (tasks > threads && bytes >= 3 * *target * size) {
                 return;
             }
             let extent = self.extent(at, *target);
@@ -146,9 +146,10 @@ impl<'a> Reader<'a> {
     /// Drops the windows that the scan has left behind, unless another is about to read them.
     fn retire(&self) {
         let (size, positions) = (self.stream.element_size(), self.engine.scans.positions(self.stream.id));
-        self.cache.retire(self.stream.id, |elements| {
-            let wanted =
-                (elements.start * size).saturating_sub(DISORDER_BYTES)..elements.end * size + DISORDER_BYTES;
+        self.cache.retire(self.stream.id, |window| {
+            let Range { start, end } = window.elements;
+            let stragglers = if window.is_used_up() { 1 } else { DISORDER_BYTES };
+            let wanted = (start * size).saturating_sub(DISORDER_BYTES)..end * size + stragglers;
             wanted.end <= self.trail.position && !positions.iter().any(|position| wanted.contains(position))
         });
     }

@@ -3,6 +3,7 @@
 use std::io::IoSlice;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -15,6 +16,8 @@ pub struct Window {
     element_size: usize,
     /// How many tasks fill it.
     pub tasks: usize,
+    /// Bytes handed out so far.
+    served: AtomicU64,
     target: Target<'static>,
     progress: Mutex<Progress>,
     filled: Condvar,
@@ -40,11 +43,25 @@ impl Window {
         let target = unsafe { Target::from_raw(buffer.as_mut_ptr(), buffer.len()) };
         let (progress, filled) =
             (Mutex::new(Progress { tasks_left: tasks, failures: Vec::new() }), Condvar::new());
-        Self { elements, element_size, tasks, target, progress, filled, buffer, _reservation: reservation }
+        Self {
+            elements,
+            element_size,
+            tasks,
+            served: 0.into(),
+            target,
+            progress,
+            filled,
+            buffer,
+            _reservation: reservation,
+        }
     }
 
     pub fn byte_count(&self) -> u64 {
         (self.elements.end - self.elements.start) * self.element_size as u64
+    }
+
+    pub fn is_used_up(&self) -> bool {
+        self.served.load(Relaxed) >= self.byte_count()
     }
 
     /// # Safety
@@ -78,6 +95,7 @@ impl Window {
             return Err(error.clone());
         }
         drop(progress);
+        self.served.fetch_add(within.end - within.start, Relaxed);
         Ok(Segment(Held::Window(self, within.start as usize..within.end as usize)))
     }
 }

@@ -5,11 +5,12 @@ use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use fuser::*;
 use parking_lot::RwLock;
 
+use super::linger::Linger;
 use crate::error::{Context, ErrorKind, contain_panic};
 use crate::threads::{Gate, Pool};
 use crate::tree::{Entry, EntryKind, FRESH_AT_LOOKUP, File, Inodes, Listing, STATUS_FOLDER};
@@ -30,6 +31,7 @@ pub struct Adapter {
     /// Requests that may be slow run on the thread that received them, while another is left.
     listeners: Gate,
     waiters: Pool,
+    linger: Arc<Linger>,
 }
 
 struct Server {
@@ -69,7 +71,7 @@ impl<T> Handles<T> {
 }
 
 impl Adapter {
-    pub fn new(inodes: &Arc<Inodes>, threads: usize) -> Self {
+    pub fn new(inodes: &Arc<Inodes>, threads: usize, linger: &Arc<Linger>) -> Self {
         // SAFETY: neither call takes an argument or can fail.
         let owner = unsafe { (libc::geteuid(), libc::getegid()) };
         let server = Arc::new(Server {
@@ -80,13 +82,22 @@ impl Adapter {
         });
         // Each thread keeps a stack and a decoder's state, which the budget does not pay for.
         let waiters = WAITING_THREADS.min(32 + (inodes.tree.engine.memory_limit() >> 23) as usize);
-        Self { server, listeners: Gate::new(threads - 1), waiters: Pool::new("wait", waiters) }
+        Self {
+            server,
+            linger: linger.clone(),
+            listeners: Gate::new(threads - 1),
+            waiters: Pool::new("wait", waiters),
+        }
     }
 
     /// Serves a request that may have to wait for a source.
     fn serve(&self, request: impl FnOnce(&Server) + Send + 'static) {
         match self.listeners.try_enter() {
-            Some(_place) => request(&self.server),
+            Some(_place) => {
+                let arrived = Instant::now();
+                request(&self.server);
+                self.linger.after(arrived);
+            }
             None => {
                 let server = self.server.clone();
                 self.waiters.run(move || request(&server));

@@ -1,8 +1,10 @@
 //! The kernel's side of a mount: the only place that knows fuser and errno.
 
 mod adapter;
+mod linger;
 mod point;
 
+use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -10,6 +12,7 @@ use std::sync::Arc;
 use fuser::{MountOption, Session, SessionACL};
 
 use self::adapter::Adapter;
+use self::linger::Linger;
 pub use self::point::{MountPoint, State};
 use crate::threads::cores;
 use crate::tree::{Inodes, Tree};
@@ -45,11 +48,12 @@ impl Mount {
         let threads = (cores() + 1).clamp(3, 16);
         config.n_threads = Some(threads);
 
-        let inodes = Arc::new(Inodes::new(tree));
-        let session = Session::new(Adapter::new(&inodes, threads), point, &config);
+        let (inodes, linger) = (Arc::new(Inodes::new(tree)), Arc::new(Linger::new()));
+        let session = Session::new(Adapter::new(&inodes, threads, &linger), point, &config);
         let session = session.map_err(|error| {
             explain_refusal(error, allow_other).context(format_args!("cannot mount on {}", point.display()))
         })?;
+        linger.watch(session.as_fd().try_clone_to_owned()?);
         std::thread::spawn(move || {
             if let Err(error) = session.run() {
                 log::error!("the connection to the kernel failed: {error}");
@@ -73,7 +77,7 @@ impl Mount {
             && let Ok(root) = std::fs::File::open(&self.point)
         {
             // SAFETY: the descriptor is open. This has the kernel send the pages that mappings have changed.
-            unsafe { libc::syncfs(std::os::fd::AsRawFd::as_raw_fd(&root)) };
+            unsafe { libc::syncfs(root.as_raw_fd()) };
         }
         let detached = MountPoint::at(&self.point).and_then(|point| point.detach());
         self.tree().flush_all().and(detached)

@@ -107,6 +107,9 @@ pub fn copy(source: &[u8], nest: &Nest, mut size: usize, target: Target) {
             8 => copy_as::<u64>(ends, loops),
             12 => copy_as::<[u8; 12]>(ends, loops),
             16 => copy_as::<u128>(ends, loops),
+            32 => copy_rows::<[u8; 32]>(ends, loops),
+            64 => copy_rows::<[u8; 64]>(ends, loops),
+            128 => copy_rows::<[u8; 128]>(ends, loops),
             _ => Nest::walk(loops, 0, 0, &mut |source, dest| {
                 let Ends { from, to } = ends.moved(source, dest);
                 std::ptr::copy_nonoverlapping(from, to, size);
@@ -118,20 +121,27 @@ pub fn copy(source: &[u8], nest: &Nest, mut size: usize, target: Target) {
 /// # Safety
 /// Every element that the loops reach from `ends` must be valid.
 unsafe fn copy_as<T: Copy>(ends: Ends, loops: &[Loop]) {
+    // SAFETY: each kernel visits just the elements that the loops reach.
+    unsafe {
+        if !transpose::try_copy::<T>(ends, loops) {
+            copy_rows::<T>(ends, loops);
+        }
+    }
+}
+
+/// # Safety
+/// As for [`copy_as`].
+unsafe fn copy_rows<T: Copy>(ends: Ends, loops: &[Loop]) {
     let once = Loop::even(1, 0, 0);
     let (outer, rows, columns) = match loops {
         [] => (loops, &once, &once),
         [columns] => (&[][..], &once, columns),
         [outer @ .., rows, columns] => (outer, rows, columns),
     };
-    // SAFETY: each kernel visits just the elements that the loops reach.
-    unsafe {
-        if !transpose::try_copy::<T>(ends, loops) {
-            Nest::walk(outer, 0, 0, &mut |source, dest| {
-                rows::copy::<T>(ends.moved(source, dest), rows, columns)
-            });
-        }
-    }
+    // SAFETY: the caller's promise.
+    Nest::walk(outer, 0, 0, &mut |source, dest| unsafe {
+        rows::copy::<T>(ends.moved(source, dest), rows, columns)
+    });
 }
 
 #[cfg(test)]
@@ -145,7 +155,7 @@ mod tests {
         let mut rng = fastrand::Rng::with_seed(3);
         for _ in 0..1500 {
             let size = rng.choice([1, 2, 4, 8, 16]).unwrap();
-            let lengths = [1, 2, 3, 4, 5, 17, 70, 300];
+            let lengths = [1, 2, 3, 4, 5, 16, 17, 70, 300];
             let shape: Vec<u64> = (0..rng.usize(1..5)).map(|_| rng.choice(lengths).unwrap()).collect();
             if shape.iter().product::<u64>() > 40_000 {
                 continue;
