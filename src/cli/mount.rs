@@ -1,11 +1,13 @@
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use arrayfs::config::Config;
 use arrayfs::error::Context;
 use arrayfs::fuse::{Mount, MountPoint};
 use arrayfs::store::Location;
 use arrayfs::{Result, err};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::daemon::Daemon;
@@ -69,6 +71,8 @@ pub fn mount<F: FnOnce() + Send + 'static>(
     point.prepare()?;
     let (allow_other, tree) = (allow_other || config.mount.allow_other, input.tree(config)?);
     std::fs::create_dir_all(point.path()).context(|| format!("making {}", point.path().display()))?;
+    // Past `ulimit -f` a commit must fail, and not end the process with all that is unsaved.
+    signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
     Ok(Mount::new(tree, point.path(), allow_other, listen()?)?)
 }
 

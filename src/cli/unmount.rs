@@ -52,12 +52,12 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
         State::Unmounted => bail!("nothing is mounted on {shown}"),
         State::Foreign(kind) => bail!("{shown} is a mount of {kind}, not of arrayfs"),
     }
+    let flushed = flush(point);
     let report =
         std::fs::read(point.status_file("stats.json")).context(|| format!("asking the mount on {shown}"))?;
     let Report { pid, scratch_bytes } = serde_json::from_slice(&report).map_err(Error::new)?;
     let process = Process::find(pid);
 
-    let flushed = flush(point);
     if let (Err(error), false) = (&flushed, force) {
         return Err(error.clone().cure(
             "the mount stays, with that data: mend the cause and try again, or use --force to lose it",
@@ -85,6 +85,7 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
 
 /// Syncing a status file syncs the whole mount, and the log's last line says why that failed.
 fn flush(point: &MountPoint) -> Result<()> {
+    point.send_mapped_pages();
     let log = point.status_file("errors.log");
     std::fs::File::open(&log)?.sync_all().map_err(|error| {
         let logged = std::fs::read_to_string(&log).unwrap_or_default();

@@ -15,7 +15,7 @@ use crate::error::{Context, contain_panic};
 use crate::index::chunker::Frame;
 use crate::index::nest::Nest;
 use crate::source::Chunk;
-use crate::store::{Object, sync_folder};
+use crate::store::sync_folder;
 use crate::threads::map_in_parallel;
 use crate::view::{Cut, Load, Plan, Transfer};
 use crate::{Result, bail};
@@ -27,28 +27,31 @@ const GAP: usize = 4 << 10;
 
 impl Engine {
     /// Saves the leading ranges of elements, whose bytes lie end to end in `data`, and says at
-    /// which element it stopped. The stream's generation is over afterwards, whatever the result.
-    pub fn write(&self, stream: &Stream, ranges: &[Range<u64>], data: &[u8]) -> Result<u64> {
+    /// which element it stopped. A chunk or file that fails keeps no other from being saved. The
+    /// stream's generation is over afterwards, whatever the result.
+    pub fn write(&self, stream: &Stream, ranges: &[Range<u64>], data: &[u8]) -> (u64, Result<()>) {
         let (plan, end) = Plan::of_prefix(&stream.node, ranges, Cut::InPlaceTiles, plan_entries(self.memory));
         let (in_place, whole): (Vec<_>, Vec<_>) =
             plan.loads().partition(|load| load.leaf().is_written_in_place());
-        let written = self.replace_chunks(&whole, data).and_then(|()| write_in_place(in_place, data));
+        let written = self.replace_chunks(&whole, data).and(write_in_place(in_place, data));
         plan.loads().for_each(|load| load.leaf().array.anchor.store().expire());
-        written.map(|()| end)
+        (end, written)
     }
 
     fn replace_chunks(&self, loads: &[Load], data: &[u8]) -> Result<()> {
         let writers = self.decoders.width() * WRITERS_PER_THREAD;
-        let folders = map_in_parallel(loads, writers, |&load| {
-            let chunk = load.leaf().array.chunks.locate(&load.chunk())?;
-            contain_panic(|| self.replace_chunk(load, &chunk, data))
-                .map_err(|error| blame(error, load, &chunk))
+        let replaced = map_in_parallel(loads, writers, |&load| {
+            Ok(load.leaf().array.chunks.locate(&load.chunk()).and_then(|chunk| {
+                contain_panic(|| self.replace_chunk(load, &chunk, data))
+                    .map_err(|error| blame(error, load, &chunk))
+            }))
         })?;
-        let folders = Vec::from_iter(BTreeSet::from_iter(folders.concat()));
-        map_in_parallel(&folders, writers, |folder| sync_folder(folder)).map(drop)
+        let folders = Vec::from_iter(BTreeSet::from_iter(replaced.iter().flatten()));
+        let synced = map_in_parallel(&folders, writers, |folder| sync_folder(folder));
+        replaced.into_iter().try_for_each(|replaced| replaced.map(drop)).and(synced.map(drop))
     }
 
-    fn replace_chunk(&self, load: Load, chunk: &Chunk, data: &[u8]) -> Result<Vec<PathBuf>> {
+    fn replace_chunk(&self, load: Load, chunk: &Chunk, data: &[u8]) -> Result<PathBuf> {
         let (leaf, cache) = (load.leaf(), &self.services.cache);
         let location = match chunk {
             Chunk::File(location) => location,
@@ -101,15 +104,15 @@ impl Engine {
 
 /// Each file is opened once, while it is still the version that its offsets came from.
 fn write_in_place(mut loads: Vec<Load>, data: &[u8]) -> Result<()> {
-    let file_of = |load: &Load| load.leaf().array.anchor.location().as_local().map(PathBuf::from);
-    loads.sort_by_cached_key(file_of);
-    for loads in loads.chunk_by(|a, b| file_of(a) == file_of(b)) {
-        let object: &Object = &loads[0].leaf().array.anchor;
+    let file_of = |load: &Load| load.leaf().array.anchor.version();
+    loads.sort_by_key(file_of);
+    let write_file = |loads: &[Load]| {
+        let object = &loads[0].leaf().array.anchor;
         let file = object.open_for_writing()?;
         let written = loads.iter().try_for_each(|&load| write_tile(load, &file, data));
-        written.and_then(|()| Ok(file.sync_data()?)).context(|| format!("writing {}", object.location()))?;
-    }
-    Ok(())
+        written.and_then(|()| Ok(file.sync_data()?)).context(|| format!("writing {}", object.location()))
+    };
+    loads.chunk_by(|a, b| file_of(a) == file_of(b)).map(write_file).fold(Ok(()), Result::and)
 }
 
 fn write_tile(load: Load, file: &std::fs::File, data: &[u8]) -> Result<()> {

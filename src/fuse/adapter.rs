@@ -11,6 +11,7 @@ use fuser::*;
 use parking_lot::RwLock;
 
 use super::linger::Linger;
+use super::writeback::Writeback;
 use crate::error::{Context, ErrorKind, contain_panic};
 use crate::threads::{Gate, Pool};
 use crate::tree::{Entry, EntryKind, FRESH_AT_LOOKUP, File, Inodes, Listing, STATUS_FOLDER};
@@ -23,6 +24,8 @@ const WAITING_THREADS: usize = 256;
 /// Programs size their buffers by this.
 const BLOCK_SIZE: u32 = 128 << 10;
 const MAX_WRITE: u32 = 1 << 20;
+/// Each write that waits holds a copy of its data, outside the budget.
+const BACKGROUND_WRITES: u16 = 8;
 /// A folder with no more names than this is listed without looking them up, which may wait for a source.
 const LONG_FOLDER: u64 = 500;
 
@@ -39,6 +42,7 @@ struct Server {
     files: Handles<File>,
     folders: Handles<Listing>,
     owner: (u32, u32),
+    writeback: Arc<Writeback>,
 }
 
 struct Handles<T> {
@@ -71,7 +75,12 @@ impl<T> Handles<T> {
 }
 
 impl Adapter {
-    pub fn new(inodes: &Arc<Inodes>, threads: usize, linger: &Arc<Linger>) -> Self {
+    pub fn new(
+        inodes: &Arc<Inodes>,
+        threads: usize,
+        linger: &Arc<Linger>,
+        writeback: &Arc<Writeback>,
+    ) -> Self {
         // SAFETY: neither call takes an argument or can fail.
         let owner = unsafe { (libc::geteuid(), libc::getegid()) };
         let server = Arc::new(Server {
@@ -79,6 +88,7 @@ impl Adapter {
             files: Handles::new(),
             folders: Handles::new(),
             owner,
+            writeback: writeback.clone(),
         });
         // Each thread keeps a stack and a decoder's state, which the budget does not pay for.
         let waiters = WAITING_THREADS.min(32 + (inodes.tree.engine.memory_limit() >> 23) as usize);
@@ -177,7 +187,11 @@ impl Server {
     fn sync(&self, handle: FileHandle, reply: ReplyEmpty) {
         let tree = &self.inodes.tree;
         let flush = |file: Arc<File>| {
-            if file.path.starts_with(STATUS_FOLDER) { tree.flush_all() } else { tree.flush(&file) }
+            if !tree.is_writable() || !file.path.starts_with(STATUS_FOLDER) {
+                return tree.flush(&file);
+            }
+            self.writeback.wait();
+            tree.flush_all()
         };
         match self.attempt(|| flush(self.files.get(handle)?)) {
             Ok(()) => reply.ok(),
@@ -273,7 +287,12 @@ impl Filesystem for Adapter {
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
         let _ = config.add_capabilities(InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_READDIRPLUS_AUTO);
         let _ = config.set_max_write(MAX_WRITE);
-        let _ = config.set_max_background(WAITING_THREADS as u16 / 2);
+        let is_writable = self.server.inodes.tree.is_writable();
+        let _ = config.set_max_background(if is_writable {
+            BACKGROUND_WRITES
+        } else {
+            WAITING_THREADS as u16 / 2
+        });
         // It would scatter one large direct read over many threads, in no order.
         config.remove_capabilities(InitFlags::FUSE_ASYNC_DIO);
         Ok(())
@@ -355,16 +374,18 @@ impl Filesystem for Adapter {
         handle: FileHandle,
         offset: u64,
         data: &[u8],
-        _: WriteFlags,
+        flags: WriteFlags,
         _: OpenFlags,
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let write = move |server: &Server, data: &[u8]| match server
-            .attempt(|| server.inodes.tree.write(&*server.files.get(handle)?, offset, data))
-        {
-            Ok(len) => reply.written(len as u32),
-            Err(errno) => reply.error(errno),
+        let pending = flags.contains(WriteFlags::FUSE_WRITE_CACHE).then(|| self.server.writeback.begin());
+        let write = move |server: &Server, data: &[u8]| {
+            match server.attempt(|| server.inodes.tree.write(&*server.files.get(handle)?, offset, data)) {
+                Ok(len) => reply.written(len as u32),
+                Err(errno) => reply.error(errno),
+            }
+            drop(pending);
         };
         if let Some(_place) = self.listeners.try_enter() {
             return write(&self.server, data);

@@ -3,8 +3,9 @@
 mod adapter;
 mod linger;
 mod point;
+mod writeback;
 
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use fuser::{MountOption, Session, SessionACL};
 use self::adapter::Adapter;
 use self::linger::Linger;
 pub use self::point::{MountPoint, State};
+use self::writeback::Writeback;
 use crate::threads::cores;
 use crate::tree::{Inodes, Tree};
 use crate::{Error, Result, err};
@@ -26,6 +28,7 @@ pub struct Mount {
     /// Tells it from a later mount on the same folder.
     device: Option<u64>,
     inodes: Arc<Inodes>,
+    writeback: Arc<Writeback>,
 }
 
 impl Mount {
@@ -48,8 +51,9 @@ impl Mount {
         let threads = (cores() + 1).clamp(3, 16);
         config.n_threads = Some(threads);
 
+        let writeback = Arc::default();
         let (inodes, linger) = (Arc::new(Inodes::new(tree)), Arc::new(Linger::new()));
-        let session = Session::new(Adapter::new(&inodes, threads, &linger), point, &config);
+        let session = Session::new(Adapter::new(&inodes, threads, &linger, &writeback), point, &config);
         let session = session.map_err(|error| {
             explain_refusal(error, allow_other).context(format_args!("cannot mount on {}", point.display()))
         })?;
@@ -60,7 +64,7 @@ impl Mount {
             }
             ended();
         });
-        Ok(Self { point: point.into(), device: device_at(point), inodes })
+        Ok(Self { point: point.into(), device: device_at(point), inodes, writeback })
     }
 
     pub fn tree(&self) -> &Tree {
@@ -73,13 +77,14 @@ impl Mount {
         if self.device.zip(device_at(&self.point)).is_some_and(|(ours, there)| ours != there) {
             return self.tree().flush_all();
         }
-        if self.tree().is_writable()
-            && let Ok(root) = std::fs::File::open(&self.point)
-        {
-            // SAFETY: the descriptor is open. This has the kernel send the pages that mappings have changed.
-            unsafe { libc::syncfs(root.as_raw_fd()) };
+        let point = MountPoint::at(&self.point)?;
+        if self.tree().is_writable() {
+            point.send_mapped_pages();
+            self.writeback.wait();
+            // Whoever sees the mount go may read the source at once. A failure shows again below.
+            let _ = self.tree().flush_all();
         }
-        let detached = MountPoint::at(&self.point).and_then(|point| point.detach());
+        let detached = point.detach();
         self.tree().flush_all().and(detached)
     }
 }

@@ -88,6 +88,14 @@ impl MountPoint {
         }
     }
 
+    /// Has the kernel start to send the pages that mappings have changed.
+    pub fn send_mapped_pages(&self) {
+        if let Ok(root) = std::fs::File::open(&self.0) {
+            // SAFETY: the descriptor is open.
+            unsafe { libc::syncfs(std::os::fd::AsRawFd::as_raw_fd(&root)) };
+        }
+    }
+
     /// Gives `false`, and does nothing, if files are open.
     pub fn unmount(&self) -> Result<bool> {
         match self.release(0, "-u") {

@@ -9,7 +9,7 @@ pub mod grid;
 pub mod hyperslab;
 pub mod mapping;
 pub mod nest;
-mod overlap;
+pub mod overlap;
 pub mod picks;
 pub mod reshape;
 pub mod run;

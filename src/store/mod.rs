@@ -16,7 +16,7 @@ pub use self::allow::Allowed;
 pub use self::location::{Location, RemoteOptions};
 pub use self::remote::redact;
 use self::watch::Watch;
-pub use self::write::sync_folder;
+pub use self::write::{FileId, sync_folder};
 use crate::error::{Context, ErrorKind};
 use crate::stats::Stats;
 use crate::{Error, Result, ensure, err};

@@ -7,7 +7,6 @@ mod overlay;
 mod status;
 mod writer;
 
-use std::collections::HashMap;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -22,7 +21,7 @@ pub use self::inodes::{FRESH_AT_LOOKUP, Inodes, ROOT};
 use self::layout::Folder;
 pub use self::layout::{STATUS_FOLDER, Status, ViewFile};
 use self::status::ErrorLog;
-use self::writer::Writer;
+use self::writer::{Writer, Writers};
 use crate::catalog::{Catalog, Resolved};
 use crate::config::Config;
 use crate::engine::{Engine, Segments, available_memory};
@@ -41,7 +40,9 @@ pub struct Tree {
     root: Folder,
     /// Each view that has files, with them.
     pub listed: Vec<(String, Vec<ViewFile>)>,
-    writers: HashMap<String, Arc<Writer>>,
+    writers: Writers,
+    /// The whole budget, of which the engine has what is not set aside for writing.
+    memory: u64,
     /// Held by the one commit at a time, since views may share chunks and files.
     commits: Mutex<()>,
     pub errors: ErrorLog,
@@ -115,6 +116,7 @@ impl Tree {
             root,
             listed,
             writers,
+            memory,
             commits: Mutex::default(),
             errors: ErrorLog::default(),
             opened: SystemTime::now(),

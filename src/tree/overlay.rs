@@ -1,4 +1,4 @@
-//! Bytes that have been written over a view, each at its own offset in a sparse file.
+//! Bytes that have been written over a view, kept in a sparse file.
 
 use std::collections::BTreeMap;
 use std::fs::File;
@@ -11,9 +11,13 @@ use crate::Result;
 use crate::error::Context;
 
 const PAGE: u64 = 4096;
+/// A view may be far larger than any file can be, so only its blocks that are written get a place.
+const BLOCK: u64 = 2 << 20;
 
 pub struct Overlay {
     file: File,
+    /// Where in the file each block starts, by its number.
+    blocks: BTreeMap<u64, u64>,
     /// The end of each written range, by its start. No two touch.
     written: BTreeMap<u64, u64>,
     bytes: u64,
@@ -36,7 +40,7 @@ impl Overlay {
     }
 
     fn over(file: File) -> Self {
-        Self { file, written: BTreeMap::new(), bytes: 0 }
+        Self { file, blocks: BTreeMap::new(), written: BTreeMap::new(), bytes: 0 }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -49,7 +53,10 @@ impl Overlay {
     }
 
     pub fn write(&mut self, at: u64, data: &[u8]) -> Result<()> {
-        self.file.write_all_at(data, at)?;
+        for (block, within, part) in by_block(at, data.len()) {
+            let next = self.blocks.len() as u64 * BLOCK;
+            self.file.write_all_at(&data[part], *self.blocks.entry(block).or_insert(next) + within)?;
+        }
         let mut merged = at..at + data.len() as u64;
         for touching in Vec::from_iter(self.overlapping(at.saturating_sub(1)..merged.end + 1)) {
             merged = merged.start.min(touching.start)..merged.end.max(touching.end);
@@ -82,7 +89,10 @@ impl Overlay {
             if done < written.start {
                 beneath(done..written.start, &mut out[part(&(done..written.start))])?;
             }
-            self.file.read_exact_at(&mut out[part(&written)], written.start)?;
+            let out = &mut out[part(&written)];
+            for (block, within, part) in by_block(written.start, out.len()) {
+                self.file.read_exact_at(&mut out[part], self.blocks[&block] + within)?;
+            }
             done = written.end;
         }
         Ok(())
@@ -95,15 +105,20 @@ impl Overlay {
             self.insert(written.start..range.start);
             self.insert(range.end..written.end);
         }
+        // A page is freed only when it is punched whole, so the hole reaches to what is left.
         let start = self.written.range(..range.start).next_back().map_or(0, |(_, &end)| end);
-        let end = self
-            .written
-            .range(range.end..)
-            .next()
-            .map_or(range.end.next_multiple_of(PAGE), |(&start, _)| start);
-        let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
-        // SAFETY: the descriptor is open. Were it to fail, pages would be held that nothing reads.
-        unsafe { libc::fallocate(self.file.as_raw_fd(), mode, start as i64, (end - start) as i64) };
+        let end = self.written.range(range.end..).next().map_or(u64::MAX, |(&start, _)| start);
+        for (block, place) in self.blocks.range(range.start / BLOCK..range.end.div_ceil(BLOCK)) {
+            let (from, to) = (start.saturating_sub(block * BLOCK), BLOCK.min(end - block * BLOCK));
+            let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
+            // SAFETY: the descriptor is open. Were it to fail, pages would be held that nothing reads.
+            unsafe {
+                libc::fallocate(self.file.as_raw_fd(), mode, (place + from) as i64, (to - from) as i64)
+            };
+        }
+        if self.written.is_empty() {
+            self.blocks.clear();
+        }
     }
 
     fn insert(&mut self, range: Range<u64>) {
@@ -116,5 +131,45 @@ impl Overlay {
     fn remove(&mut self, range: Range<u64>) {
         self.bytes -= range.end - range.start;
         self.written.remove(&range.start);
+    }
+}
+
+/// Cuts `len` bytes from `at` into each block's number, the offset in it, and its part of them.
+fn by_block(at: u64, len: usize) -> impl Iterator<Item = (u64, u64, Range<usize>)> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let (start, next) = (done, at + done as u64);
+        done = len.min(start + (BLOCK - next % BLOCK) as usize);
+        (start < len).then_some((next / BLOCK, next % BLOCK, start..done))
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::MetadataExt;
+
+    use super::*;
+
+    #[test]
+    fn it_holds_what_is_not_forgotten_and_no_more_pages_than_it_says() {
+        const FIRST: u64 = (1 << 62) - 30_000;
+        let (mut rng, mut overlay) = (fastrand::Rng::with_seed(1), Overlay::in_memory().unwrap());
+        let (mut due, mut found) = (vec![0; 60_000], vec![0; 60_000]);
+        for _ in 0..500 {
+            let (at, len, byte) = (rng.usize(..40_000), rng.usize(1..20_000), rng.u8(..) * rng.u8(..2));
+            due[at..at + len].fill(byte);
+            match byte {
+                0 => overlay.forget(FIRST + at as u64..FIRST + (at + len) as u64),
+                _ => overlay.write(FIRST + at as u64, &due[at..at + len]).unwrap(),
+            }
+            let zeros = |_, out: &mut [u8]| {
+                out.fill(0);
+                Ok(())
+            };
+            overlay.read(FIRST, &mut found, zeros).unwrap();
+            assert!(found == due);
+            assert_eq!(overlay.bytes(), due.iter().filter(|&&byte| byte != 0).count() as u64);
+            assert!(overlay.file.metadata().unwrap().blocks() * 512 <= overlay.footprint());
+        }
     }
 }

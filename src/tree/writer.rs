@@ -1,9 +1,10 @@
 //! Writing to a view's first file. Writes gather in an overlay, which reads of that file consult,
 //! until they are committed to the source or, for scratch, until the mount ends.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::{Mutex, RwLock};
@@ -23,14 +24,21 @@ use crate::{Result, err};
 /// Finished bands are committed once they make this much for each thread.
 const BATCH_BYTES: u64 = 16 << 20;
 
+/// By the name of their view.
+pub type Writers = BTreeMap<String, Arc<Writer>>;
+
 pub struct Writer {
     view: String,
-    /// What the stream was at mount. Offsets mean nothing in any other.
-    layout: (Vec<u64>, Element),
+    /// The type and the shape of each item at mount. Offsets mean nothing with any others.
+    layout: (Element, Vec<Vec<u64>>),
+    /// The last generation that was found to have that layout.
+    suited: AtomicU64,
     is_scratch: bool,
     /// The most that may wait to be committed.
     limit: u64,
     overlay: RwLock<Overlay>,
+    /// Held from making room until it is filled.
+    writing: Mutex<()>,
     pub modified: Mutex<SystemTime>,
 }
 
@@ -48,29 +56,17 @@ fn writing_through(config: &Config) -> impl Iterator<Item = &String> {
 }
 
 /// A writer for each writable view, once it is known that they can be written.
-pub fn writers(catalog: &Catalog, memory: u64) -> Result<HashMap<String, Arc<Writer>>> {
-    let (config, mut writers, mut through) = (&catalog.config, HashMap::new(), Vec::new());
+pub fn writers(catalog: &Catalog, memory: u64) -> Result<Writers> {
+    let (config, mut writers) = (&catalog.config, BTreeMap::new());
     // Half is for the overlays, and half for the copy from which a commit is made.
     let limit = reserved_memory(config, memory) / 2 / writing_through(config).count().max(1) as u64;
     for (name, writable) in
         config.views.iter().filter_map(|(name, view)| Some((name, view.writable.as_ref()?)))
     {
         let resolved = catalog.get(name, Duration::MAX)?;
-        let Some(stream) = resolved.stream() else { continue };
         let overlay = match (&**writable, &config.mount.scratch_dir) {
             (Writable::Through(false), _) => continue,
-            (Writable::Through(true), _) => {
-                through.push((&**name, stream.node.clone()));
-                let views: Vec<_> = through.iter().map(|(name, node)| (*name, node)).collect();
-                let cure =
-                    "write to a plainer view, or set `writable = \"scratch\"` to leave the source alone";
-                writable.with(|_| {
-                    check_writable(&views, memory).map_err(|error| {
-                        error.context(format_args!("view {name:?} cannot be writable")).cure(cure)
-                    })
-                })?;
-                Overlay::in_memory()?
-            }
+            (Writable::Through(true), _) => Overlay::in_memory()?,
             (Writable::Scratch(_), Some(folder)) => {
                 folder.with(|folder| Overlay::on_disk(&Location::local_path(folder, &config.folder)))?
             }
@@ -78,26 +74,54 @@ pub fn writers(catalog: &Catalog, memory: u64) -> Result<HashMap<String, Arc<Wri
         };
         let writer = Writer {
             view: name.clone(),
-            layout: (stream.node.shape.clone(), stream.node.element),
+            layout: layout_of(&resolved),
+            suited: resolved.generation.into(),
             is_scratch: matches!(**writable, Writable::Scratch(_)),
-            limit,
+            limit: limit.max(1),
             overlay: RwLock::new(overlay),
+            writing: Mutex::default(),
             modified: Mutex::new(resolved.modified),
         };
         writers.insert(name.clone(), Arc::new(writer));
     }
+    checked_streams(catalog, &writers, memory)?;
     Ok(writers)
+}
+
+fn layout_of(view: &Resolved) -> (Element, Vec<Vec<u64>>) {
+    (view.value.element(), view.value.views().iter().map(|item| item.shape().to_vec()).collect())
+}
+
+/// The streams of the views that write through, as they are now, once it is known that they may.
+/// A view that has lost its source is left out, and holds up no other.
+fn checked_streams<'a>(
+    catalog: &Catalog,
+    writers: &'a Writers,
+    memory: u64,
+) -> Result<BTreeMap<&'a str, Arc<Stream>>> {
+    let through = writers.values().filter(|writer| !writer.is_scratch);
+    let streams = BTreeMap::from_iter(through.filter_map(|it| Some((&*it.view, it.stream(catalog).ok()?))));
+    let views = Vec::from_iter(streams.iter().map(|(name, stream)| (*name, &stream.node)));
+    check_writable(&views, memory).map_err(|(name, error)| {
+        let cure = "write to a plainer view, or set `writable = \"scratch\"` to leave the source alone";
+        let error = error.context(format_args!("view {name:?} cannot be writable")).cure(cure);
+        catalog.config.views[name].writable.iter().fold(error, |error, key| key.blame(error))
+    })?;
+    Ok(streams)
 }
 
 impl Writer {
     /// The view's stream in this generation, unless its shape or type is no longer that at mount.
     pub fn stream_of<'a>(&self, view: &'a Resolved) -> Option<&'a Arc<Stream>> {
+        if self.suited.load(Relaxed) != view.generation && layout_of(view) != self.layout {
+            return None;
+        }
+        self.suited.store(view.generation, Relaxed);
         view.stream()
-            .filter(|stream| (&stream.node.shape, stream.node.element) == (&self.layout.0, self.layout.1))
     }
 
-    fn stream(&self, tree: &Tree) -> Result<Arc<Stream>> {
-        let view = tree.catalog.get(&self.view, Duration::MAX)?;
+    fn stream(&self, catalog: &Catalog) -> Result<Arc<Stream>> {
+        let view = catalog.get(&self.view, Duration::MAX)?;
         let changed = || {
             err!("the source of view {:?} has changed its shape or type", self.view)
                 .cure("mount it again to write to it")
@@ -107,7 +131,7 @@ impl Writer {
 
     pub fn read(&self, tree: &Tree, bytes: Range<u64>) -> Result<Segments> {
         let overlay = self.overlay.read();
-        let stream = self.stream(tree)?;
+        let stream = self.stream(&tree.catalog)?;
         if overlay.overlapping(bytes.clone()).next().is_none() {
             return tree.engine.read(&stream, bytes);
         }
@@ -117,14 +141,22 @@ impl Writer {
     }
 
     fn write(&self, tree: &Tree, at: u64, data: &[u8]) -> Result<()> {
-        if !self.is_scratch && self.overlay.read().footprint() + data.len() as u64 > self.limit {
-            self.commit(tree, 0..u64::MAX)?;
-        }
-        self.overlay.write().write(at, data)?;
         *self.modified.lock() = SystemTime::now();
         if self.is_scratch {
-            return Ok(());
+            return self.overlay.write().write(at, data).context(|| "writing to the scratch file");
         }
+        let (_writing, most) = (self.writing.lock(), self.limit as usize);
+        for (at, data) in (at..).step_by(most).zip(data.chunks(most)) {
+            if self.overlay.read().footprint() + data.len() as u64 > self.limit {
+                self.commit(tree, 0..u64::MAX)?;
+            }
+            self.overlay.write().write(at, data)?;
+            self.commit_finished_bands(tree, at)?;
+        }
+        Ok(())
+    }
+
+    fn commit_finished_bands(&self, tree: &Tree, at: u64) -> Result<()> {
         // The band that the writer is in stays behind, so that its chunks are encoded once.
         let batch = (BATCH_BYTES * tree.engine.threads() as u64).min(self.limit / 4);
         let Some(written) = self
@@ -136,10 +168,10 @@ impl Writer {
         else {
             return Ok(());
         };
-        let stream = self.stream(tree)?;
+        let stream = self.stream(&tree.catalog)?;
         let (size, next) = (stream.element_size(), written.end / stream.element_size());
         let finished = if next < stream.node.element_count() {
-            stream.node.window(next, 1, u64::MAX).start * size
+            stream.node.window(next, 1, stream.node.element_count()).start * size
         } else {
             written.end
         };
@@ -147,23 +179,33 @@ impl Writer {
     }
 
     /// Saves what has been written within `bytes`. What cannot be saved stays, for the next try.
-    fn commit(&self, tree: &Tree, bytes: Range<u64>) -> Result<()> {
+    fn commit(&self, tree: &Tree, mut bytes: Range<u64>) -> Result<()> {
         if self.is_scratch || self.overlay.read().bytes() == 0 {
             return Ok(());
         }
-        let (_commits, mut overlay) = (tree.commits.lock(), self.overlay.write());
-        while overlay.overlapping(bytes.clone()).next().is_some() {
+        let (_commits, mut overlay, mut result) = (tree.commits.lock(), self.overlay.write(), Ok(()));
+        while !bytes.is_empty() && overlay.overlapping(bytes.clone()).next().is_some() {
             // The source may have changed a moment ago, and is never written through an old index.
             tree.catalog.distrust();
-            let saved = self.commit_some(tree, &mut overlay, &bytes);
+            let tried = self.commit_some(tree, &mut overlay, &bytes);
+            let (end, saved) = tried.unwrap_or_else(|error| (bytes.end, Err(error)));
             tree.catalog.distrust();
-            saved.context(|| format!("saving view {:?}", self.view))?;
+            (bytes.start, result) = (end, result.and(saved));
         }
-        Ok(())
+        result.context(|| format!("saving view {:?}", self.view))
     }
 
-    fn commit_some(&self, tree: &Tree, overlay: &mut Overlay, bytes: &Range<u64>) -> Result<()> {
-        let stream = self.stream(tree)?;
+    /// Tries to save the start of `bytes`, and says where that ends and how it went.
+    fn commit_some(
+        &self,
+        tree: &Tree,
+        overlay: &mut Overlay,
+        bytes: &Range<u64>,
+    ) -> Result<(u64, Result<()>)> {
+        let stream = checked_streams(&tree.catalog, &tree.writers, tree.memory)?.remove(&*self.view);
+        let Some(stream) = stream else {
+            return Err(self.stream(&tree.catalog).err().unwrap_or_else(|| err!("its source is changing")));
+        };
         let size = stream.element_size();
         let elements = |written: Range<u64>| {
             written.start.max(bytes.start) / size..written.end.min(bytes.end).div_ceil(size)
@@ -186,9 +228,8 @@ impl Writer {
                 rest.split_off_mut(..len(range)).unwrap_or_default(),
             )?;
         }
-        let end = tree.engine.write(&stream, &ranges, &data)?;
-        overlay.forget(ranges[0].start * size..end * size);
-        Ok(())
+        let (end, saved) = tree.engine.write(&stream, &ranges, &data);
+        Ok((end * size, saved.map(|()| overlay.forget(ranges[0].start * size..end * size))))
     }
 }
 
@@ -233,9 +274,7 @@ impl Tree {
 
     /// Tries every view, even after one has failed.
     pub fn flush_all(&self) -> Result<()> {
-        Vec::from_iter(self.writers.values().map(|writer| writer.commit(self, 0..u64::MAX)))
-            .into_iter()
-            .collect()
+        self.writers.values().map(|writer| writer.commit(self, 0..u64::MAX)).fold(Ok(()), Result::and)
     }
 
     pub fn is_writable(&self) -> bool {
