@@ -20,3 +20,4 @@ mod soak;
 mod spelling;
 #[allow(dead_code)]
 mod support;
+mod writes;
