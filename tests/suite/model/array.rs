@@ -4,6 +4,8 @@
 pub struct Cell {
     pub value: i32,
     pub chunk: u32,
+    /// In its stored array.
+    pub offset: u32,
 }
 
 #[derive(Clone)]

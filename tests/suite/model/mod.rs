@@ -6,6 +6,7 @@ mod array;
 mod decodes;
 mod sources;
 mod views;
+mod writes;
 
 use std::collections::HashSet;
 use std::ops::Range;

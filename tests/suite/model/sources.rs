@@ -191,7 +191,7 @@ impl Case {
                 let hash = (offset as u64 ^ salt).wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (64 - bits);
                 let value = if absent { FILL } else { hash as i32 };
                 if offset < PADDING {
-                    cells[offset] = Cell { value, chunk };
+                    cells[offset] = Cell { value, chunk, offset: offset as u32 };
                 }
                 value
             });
