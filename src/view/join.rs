@@ -69,6 +69,7 @@ impl<'a> Joining<'a> {
         if new_name.is_some() {
             Arc::make_mut(&mut joined.dims)[axis] = new_name;
         }
+        joined.forget_unshared_factors(parts.iter().map(|(_, part)| part));
         Arc::make_mut(&mut joined.attributes)
             .retain(|key, value| parts.iter().all(|(_, part)| part.attributes.get(key) == Some(value)));
         Ok(joined)

@@ -9,6 +9,8 @@ const FACTORS: [&str; 2] = ["scale_factor", "add_offset"];
 const MARKERS: [&str; 2] = ["_FillValue", "missing_value"];
 pub const PACKING_ATTRIBUTES: [&str; 4] = [FACTORS[0], FACTORS[1], MARKERS[0], MARKERS[1]];
 pub const RANGE_ATTRIBUTES: [&str; 4] = ["valid_range", "valid_min", "valid_max", "actual_range"];
+/// Unlike these, `actual_range` is of the unpacked values.
+const STORED_RANGES: &[&str] = RANGE_ATTRIBUTES.split_at(3).0;
 
 /// Reads signed integers as unsigned where the file says that they are, and its markers with them.
 pub fn honour_unsigned(array: &mut Array) {
@@ -19,17 +21,23 @@ pub fn honour_unsigned(array: &mut Array) {
     if !unsigned || !array.dtype.element.is_integer() {
         return;
     }
+    let signed = array.dtype.element.integer_range();
     array.dtype.element = array.dtype.element.unsigned();
     array.attributes.remove("_Unsigned");
     let mask = u64::MAX >> (64 - 8 * array.dtype.size());
-    for name in MARKERS.iter().chain(&RANGE_ATTRIBUTES) {
+    let is_scaled = FACTORS.iter().any(|name| array.attributes.contains_key(*name));
+    for name in MARKERS.iter().chain(if is_scaled { STORED_RANGES } else { &RANGE_ATTRIBUTES }) {
         let Some(Attribute { value, .. }) = array.attributes.get_mut(*name) else { continue };
         let values = match value {
             serde_json::Value::Array(values) => values,
             value => std::slice::from_mut(value),
         };
         for value in values {
-            if let Some(negative @ ..0) = value.as_i64() {
+            // A marker may be written as a float, and one that the signed type cannot hold marks nothing.
+            let whole = value.as_f64().filter(|float| float.fract() == 0.0).map(|float| float as i128);
+            if let Some(negative @ ..0) = value.as_i64().map(i128::from).or(whole)
+                && signed.contains(&negative)
+            {
                 *value = (negative as u64 & mask).into();
             }
         }
@@ -51,8 +59,7 @@ impl View {
                 }
                 self.forget_attributes(&PACKING_ATTRIBUTES);
                 if cast.scale_and_shift.is_some() {
-                    // Unlike the others, `actual_range` is of the unpacked values.
-                    self.forget_attributes(&RANGE_ATTRIBUTES[..3]);
+                    self.forget_attributes(STORED_RANGES);
                 }
             }
         }
@@ -75,7 +82,36 @@ impl View {
     pub(super) fn packing_difference(&self, other: &Self) -> Option<&'static str> {
         self.packed_by.or(other.packed_by)?;
         let floats = |view: &Self, name| Vec::from_iter(view.numbers(name).into_iter().map(Number::as_f64));
-        PACKING_ATTRIBUTES.into_iter().find(|name| floats(self, name) != floats(other, name))
+        let differs = |name: &&'static str| floats(self, *name) != floats(other, *name);
+        let marks_others = self.markers() != other.markers();
+        FACTORS.into_iter().find(differs).or(MARKERS.into_iter().find(differs).filter(|_| marks_others))
+    }
+
+    /// One factor is not true of a join without the other, so they go if either differs in `parts`.
+    pub(super) fn forget_unshared_factors<'a>(&mut self, mut parts: impl Iterator<Item = &'a Self>) {
+        if parts
+            .any(|part| FACTORS.iter().any(|name| part.attributes.get(*name) != self.attributes.get(*name)))
+        {
+            self.forget_attributes(&FACTORS);
+        }
+    }
+
+    /// Once a number stands in for NaN, only the markers that are numbers still mark anything.
+    pub(super) fn forget_nan_markers(&mut self) {
+        let names = Vec::from_iter(MARKERS.into_iter().filter(|name| self.numbers(name).is_empty()));
+        self.forget_attributes(&names);
+    }
+
+    /// The stored elements that stand for NaN.
+    fn markers(&self) -> Vec<Vec<u8>> {
+        let (element, numbers) = (self.node.element, MARKERS.iter().flat_map(|name| self.numbers(name)));
+        // Zero has two forms as a float, and they are equal.
+        let other_zero = |marker: Number| (marker.as_f64() == 0.0).then(|| Number::Float(-marker.as_f64()));
+        let numbers = numbers.flat_map(|marker| other_zero(marker).into_iter().chain([marker]));
+        let mut markers = Vec::from_iter(numbers.filter_map(|marker| marker.stored_as(element)));
+        markers.sort();
+        markers.dedup();
+        markers
     }
 
     fn unpacking(&self) -> Result<Cast> {
@@ -94,10 +130,7 @@ impl View {
             (Some(other), _) => bail!("`{name}` is {}, and `unpack` needs one number", other.value),
         };
         let scale_and_shift = (factor(FACTORS[0], 1.0)?, factor(FACTORS[1], 0.0)?);
-        let markers =
-            MARKERS.iter().flat_map(|name| self.numbers(name)).filter_map(|marker| marker.stored_as(from));
-        let mut cast = Cast { markers: markers.collect(), ..Cast::new(from, to) };
-        cast.markers.dedup();
+        let mut cast = Cast { markers: self.markers(), ..Cast::new(from, to) };
         cast.scale_and_shift = (!factors.is_empty()).then_some(scale_and_shift);
         Ok(cast)
     }

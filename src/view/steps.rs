@@ -163,7 +163,7 @@ fn converted(mut view: View, cast: &Cast) -> Result<View> {
         view.forget_attributes(&["units"]);
     }
     if cast.missing.is_some() {
-        view.forget_attributes(&["_FillValue", "missing_value"]);
+        view.forget_nan_markers();
     }
     view.node = view.node.converted(Conversion::Cast(cast.clone()));
     Ok(view)

@@ -14,6 +14,7 @@ mod language;
 mod manners;
 mod model;
 mod mount;
+mod packing;
 mod reading;
 mod remote;
 mod soak;
