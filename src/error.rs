@@ -17,6 +17,8 @@ pub enum ErrorKind {
     Replaced,
     /// A source changed after its metadata was read.
     Stale,
+    /// A server refused an object, as some do for one that is absent.
+    Denied,
     /// A write to something that is not writable.
     ReadOnly,
     /// A change to a header or a size.

@@ -5,8 +5,6 @@ use fearless_simd::{Level, dispatch};
 use super::cut_short;
 use crate::{Result, ensure};
 
-pub const SIZE: usize = 4;
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Checksum {
     Crc32c,
@@ -23,6 +21,8 @@ pub enum Place {
 }
 
 impl Checksum {
+    pub const SIZE: usize = 4;
+
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Crc32c => "crc32c",

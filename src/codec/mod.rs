@@ -114,7 +114,7 @@ impl Codec {
     fn bound(&self, len: usize) -> usize {
         match self {
             Self::Shuffle { .. } | Self::BitRound => len,
-            Self::Checksum(..) => len.saturating_add(checksum::SIZE),
+            Self::Checksum(..) => len.saturating_add(Checksum::SIZE),
             Self::Header { len: header } => len.saturating_add(*header),
             Self::Retype(retype) => retype.encoded_len(len),
             Self::PackBits => len.div_ceil(8) + 1,
@@ -138,7 +138,7 @@ impl Codec {
         matches!(self, Self::Checksum(..) | Self::Header { .. } | Self::BitRound)
     }
 
-    fn unwrap<'a>(&self, encoded: &'a [u8]) -> Result<&'a [u8]> {
+    pub fn unwrap<'a>(&self, encoded: &'a [u8]) -> Result<&'a [u8]> {
         match self {
             Self::Checksum(checksum, place) => checksum.verify(*place, encoded),
             Self::Header { len } => encoded.get(*len..).ok_or_else(cut_short),

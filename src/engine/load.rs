@@ -53,10 +53,13 @@ impl<'a> Loader<'a> {
         target: Target,
     ) -> Result<Loaded<'p>> {
         let leaf = load.leaf();
-        if !leaf.is_coded() {
+        if !leaf.is_fetched_whole() {
             return load_plain(load, chunks[0], slot, target);
         }
         let Some(stored) = self.fetch(leaf, chunks)? else { return Ok(Loaded::Absent) };
+        if !leaf.is_coded() {
+            return carry_plain(load, stored.bytes, target);
+        }
         let index = load.chunk();
         let Some((frame, len)) = leaf.known_frame(&index) else {
             let len = stored.decode(leaf, None, slot)?;
@@ -174,10 +177,7 @@ fn load_plain<'p>(load: Load<'p>, chunk: &Chunk, slot: &mut [u8], target: Target
     let (store, size) = (leaf.array.anchor.store(), leaf.array.dtype.size());
     let (object, bytes) = match chunk {
         Chunk::Absent => return Ok(Loaded::Absent),
-        Chunk::Inline(bytes) => {
-            carry(bytes, &load.transfers(&leaf.frame(&index, bytes.len() as u64)?), target)?;
-            return Ok(Loaded::InPlace);
-        }
+        Chunk::Inline(bytes) => return carry_plain(load, bytes, target),
         // A small remote file costs less whole than a request for its size would.
         Chunk::File(location) if leaf.remote && leaf.padded_frame(&index).1 <= slot.len() as u64 => {
             let Some(file) = store.read_start(location, slot)? else { return Ok(Loaded::Absent) };
@@ -206,6 +206,11 @@ fn load_plain<'p>(load: Load<'p>, chunk: &Chunk, slot: &mut [u8], target: Target
     object.read_parts(&mut parts.collect::<Vec<Part>>())?;
     transfers.iter_mut().for_each(|transfer| transfer.shift_source(-(first as i64)));
     Ok(Loaded::InSlot(transfers))
+}
+
+fn carry_plain<'p>(load: Load<'p>, chunk: &[u8], target: Target) -> Result<Loaded<'p>> {
+    carry(chunk, &load.transfers(&load.leaf().frame(&load.chunk(), chunk.len() as u64)?), target)?;
+    Ok(Loaded::InPlace)
 }
 
 fn gap(object: &Object) -> usize {

@@ -44,7 +44,7 @@ impl Scratch {
         let slots = loads.clone().map(slot_bytes);
         self.slots = self.slots.max(if task.side_by_side { slots.sum() } else { slots.max().unwrap_or(0) });
         let mut merged = 0;
-        for leaf in loads.map(Load::leaf).filter(|leaf| leaf.is_coded()) {
+        for leaf in loads.map(Load::leaf).filter(|leaf| leaf.is_fetched_whole()) {
             let (codecs, decoded) = (&leaf.array.codecs, leaf.tile_bytes as usize);
             let stored = codecs.stored_bound(decoded);
             merged = (merged + stored)
@@ -91,7 +91,7 @@ pub fn divide(plan: &Plan, threads: usize, room: u64) -> (Vec<Task>, Scratch) {
             _ if !leaf.remote => {
                 leading(LOCAL_TASK_BYTES, fair_share.min(MAX_LOCAL_LOADS), &|load| !load.leaf().remote)
             }
-            _ if leaf.is_coded() && leaf.array.chunks.is_packed() => {
+            _ if leaf.is_fetched_whole() && leaf.array.chunks.is_packed() => {
                 leading(REMOTE_TASK_BYTES.min(room), fair_share, &|load| load.leaf().id == leaf.id)
             }
             _ => 1,

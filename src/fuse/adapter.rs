@@ -124,7 +124,7 @@ impl Server {
                 self.inodes.tree.errors.record(&error);
             }
             match error.kind() {
-                ErrorKind::Other | ErrorKind::Stale => Errno::EIO,
+                ErrorKind::Other | ErrorKind::Stale | ErrorKind::Denied => Errno::EIO,
                 ErrorKind::NotFound | ErrorKind::BadSlice => Errno::ENOENT,
                 ErrorKind::Replaced => Errno::ESTALE,
                 ErrorKind::ReadOnly => Errno::EACCES,

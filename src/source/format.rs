@@ -36,6 +36,9 @@ pub fn open(location: &Location, format: Option<Format>, access: Access) -> Resu
     };
     match (if likely_zarr { None } else { as_zarr()? }, object) {
         (Some(zarr), _) => Ok(zarr),
+        (None, None) if location.to_string().starts_with("http") && location.name().contains('*') => {
+            Err(err!("{location} does not exist").cure("HTTP has no globs, so give a list of URLs"))
+        }
         (None, None) => bail!("{location} does not exist"),
         (None, Some(_)) => Err(err!("{location} has no Zarr metadata (zarr.json, .zarray or .zgroup)")
             .cure("name a Zarr folder, a file, or a glob of files")),

@@ -3,6 +3,7 @@
 use globset::{GlobBuilder, GlobMatcher};
 
 use super::Access;
+use crate::error::ErrorKind;
 use crate::store::{Location, Store};
 use crate::{Result, ensure, err};
 
@@ -17,8 +18,11 @@ pub fn files(path: &str, access: Access) -> Result<Vec<Location>> {
     // HTTP cannot list, and its `?` starts a query.
     let lists = !literal.is_remote() || !path.to_lowercase().starts_with("http");
     let Some(wildcard) = path.find(WILDCARDS).filter(|_| lists) else { return Ok(vec![literal]) };
-    if access.store.stat(&literal)?.is_some() {
-        return Ok(vec![literal]);
+    match access.store.stat(&literal) {
+        Ok(Some(_)) => return Ok(vec![literal]),
+        // The right to list only some of a bucket leaves absent objects refused.
+        Err(error) if error.kind() != ErrorKind::Denied => return Err(error),
+        _ => {}
     }
     let (root, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
     let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();

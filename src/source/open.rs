@@ -66,6 +66,7 @@ pub fn open<T: Send>(
         endpoint: decl.endpoint.clone(),
         region: decl.region.clone(),
         instance_credentials: decl.credentials == Some(Credentials::Instance),
+        ..RemoteOptions::default()
     };
     let format = decl.format.as_deref().copied().or(decl.dtype.as_ref().map(|_| Format::Raw));
     let (folder, allow) = (folder.into(), decl.allow.clone());

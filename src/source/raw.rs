@@ -6,8 +6,9 @@ use crate::codec::{Codec, Pipeline};
 use crate::config::{At, ChunkSizes, Compression, Order, SourceDecl};
 use crate::dtype::DType;
 use crate::index::grid::{AxisGrid, Grid};
-use crate::index::{checked_len, complete_shape};
+use crate::index::{c_strides, checked_len, complete_shape};
 use crate::store::{Location, Object, Store};
+use crate::threads::{map_in_parallel, openers};
 use crate::{Result, bail, ensure, err, present_keys};
 
 pub struct Raw<'a> {
@@ -69,13 +70,7 @@ impl<'a> Raw<'a> {
             path.split_at(path[..first_field.unwrap_or(path.len())].rfind('/').map_or(0, |slash| slash + 1));
         let files = ChunkFiles::new(parse(&format!("{folder}{query}"))?, key, &grid)?;
 
-        // A remote folder has no stamp, so there the first chunk shows that the array exists.
-        let witness = if files.folder.is_remote() {
-            files.file(&vec![0; grid.axes.len()])
-        } else {
-            files.folder.clone()
-        };
-        let anchor = access.store.stat(&witness)?.ok_or_else(|| err!("{witness} does not exist"))?;
+        let anchor = files.witness(&grid, access.store)?;
         let mut array = self.array(&anchor, grid, files)?;
         if let Some(fill) = &self.decl.fill_value {
             let (number, element) = (fill.with(|fill| fill.number())?, self.dtype.element);
@@ -191,6 +186,30 @@ impl ChunkFiles {
             }
         }
         Ok(Self { folder, fields, ending: pattern[done..].into() })
+    }
+
+    /// What shows that the array exists: its folder or, as a remote one has no stamp, one of its chunks.
+    fn witness(&self, grid: &Grid, store: &Store) -> Result<Object> {
+        const MOST_TRIED: u64 = 256;
+        if !self.folder.is_remote() {
+            return store.stat(&self.folder)?.ok_or_else(|| err!("{} does not exist", self.folder));
+        }
+        let counts = Vec::from_iter(grid.axes.iter().map(|axis| axis.chunk_count().max(1)));
+        let (total, strides) = (counts.iter().product::<u64>(), c_strides(&counts));
+        let file = |number: u64| {
+            self.file(&Vec::from_iter(
+                strides.iter().zip(&counts).map(|(stride, count)| number / stride % count),
+            ))
+        };
+        // The step is odd so that it does not keep to one column of the usual grids.
+        let tried = Vec::from_iter((0..total).step_by(total.div_ceil(MOST_TRIED) as usize | 1).map(file));
+        for batch in [&tried[..1]].into_iter().chain(tried[1..].chunks(openers(true))) {
+            let found = map_in_parallel(batch, batch.len(), |file| store.stat(file))?;
+            if let Some(chunk) = found.into_iter().flatten().next() {
+                return Ok(chunk);
+            }
+        }
+        bail!("{} does not exist, nor does any of {} other chunks that were tried", tried[0], tried.len() - 1)
     }
 
     fn file(&self, chunk: &[u64]) -> Location {

@@ -16,12 +16,15 @@ use crate::{Result, ensure};
 const OTHER_DESCRIPTORS: u64 = 32;
 
 /// Keeps the files that are open at once within the process's limit.
-pub static DESCRIPTORS: LazyLock<Gate> = LazyLock::new(|| {
+pub static DESCRIPTORS: LazyLock<Gate> = LazyLock::new(|| Gate::new(descriptor_share()));
+
+/// How many files may be open at once, and as many sockets.
+pub fn descriptor_share() -> usize {
     let mut limit = libc::rlimit { rlim_cur: 0, rlim_max: 0 };
     // SAFETY: the pointer is to a valid `rlimit`.
     unsafe { libc::getrlimit(libc::RLIMIT_NOFILE, &mut limit) };
-    Gate::new((limit.rlim_cur.saturating_sub(OTHER_DESCRIPTORS) / 2).max(1) as usize)
-});
+    (limit.rlim_cur.saturating_sub(OTHER_DESCRIPTORS) / 2).clamp(1, 1 << 20) as usize
+}
 
 impl Backend for PathBuf {
     fn stat(&self) -> Result<Option<Sighting>> {

@@ -4,16 +4,17 @@ use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
 use super::Backend;
-use super::remote::Remote;
+use super::remote::{Remote, Slots};
 use crate::Result;
 
-/// How to reach an S3 store.
+/// How one source reaches its stores.
 #[derive(Clone, Debug, Default)]
 pub struct RemoteOptions {
     pub endpoint: Option<String>,
     pub region: Option<String>,
     /// Ask the machine's role for credentials.
     pub instance_credentials: bool,
+    pub slots: Slots,
 }
 
 /// A path or a URL. It prints with no secret in it.

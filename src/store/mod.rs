@@ -10,7 +10,7 @@ mod write;
 use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::SystemTime;
+use std::time::{Instant, SystemTime};
 
 pub use self::allow::Allowed;
 pub use self::location::{Location, RemoteOptions};
@@ -25,7 +25,7 @@ use crate::{Error, Result, ensure, err};
 pub type Part<'a> = (u64, &'a mut [u8]);
 
 /// What differs between two versions of an object.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Stamp {
     pub size: u64,
     pub modified: SystemTime,
@@ -56,6 +56,8 @@ trait Backend: Send + Sync {
     fn list(&self) -> Result<Option<Vec<Entry>>>;
 }
 
+/// A generation, a file, its version if that is known, and an offset.
+type IndexKey = (u64, Location, Option<Stamp>, u64);
 type Index = (Arc<dyn Any + Send + Sync>, u64);
 
 #[derive(Clone)]
@@ -70,7 +72,7 @@ impl<K> quick_cache::Weighter<K, Index> for IndexWeight {
 /// What all the stores of a mount have in common.
 pub struct Shared {
     pub stats: Stats,
-    indexes: quick_cache::sync::Cache<(u64, Location, u64), Index, IndexWeight>,
+    indexes: quick_cache::sync::Cache<IndexKey, Index, IndexWeight>,
 }
 
 impl Shared {
@@ -143,15 +145,24 @@ impl Store {
         Ok(entries)
     }
 
-    /// A part of a chunk index, named by where it lies. It is loaded once however many threads
-    /// ask, and kept while there is room. `load` gives it with its size in bytes.
+    /// What is learnt by opening a file of chunks. It is loaded once however many threads ask, and
+    /// kept while there is room. `load` gives it with its size in bytes.
     pub fn index<T: Any + Send + Sync>(
         &self,
         location: &Location,
+        load: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        self.kept_index(location, None, 0, load)
+    }
+
+    fn kept_index<T: Any + Send + Sync>(
+        &self,
+        location: &Location,
+        version: Option<Stamp>,
         offset: u64,
         load: impl FnOnce() -> Result<(T, usize)>,
     ) -> Result<Arc<T>> {
-        let key = (self.0.number, location.clone(), offset);
+        let key = (self.0.number, location.clone(), version, offset);
         let load = || load().map(|(index, bytes)| (Arc::new(index) as _, bytes as u64));
         let (index, _) = self.0.shared.indexes.get_or_insert_with(&key, load)?;
         index.downcast().map_err(|_| err!("{location} is damaged: two kinds of index claim byte {offset}"))
@@ -163,7 +174,7 @@ impl Store {
         self.0.watch.opened();
     }
 
-    /// Ends this generation, because its data has been written to.
+    /// Ends this generation, because its data has been written to or cannot be watched.
     pub fn expire(&self) {
         self.0.watch.expire();
     }
@@ -173,9 +184,20 @@ impl Store {
         self.0.watch.is_unchanged()
     }
 
+    /// When a remote object was last found absent or newly written, as the chunks of an array are
+    /// once it has been removed or replaced.
+    pub fn suspected(&self) -> Option<Instant> {
+        self.0.watch.suspected()
+    }
+
     /// A number that no other store has.
     pub fn generation(&self) -> u64 {
         self.0.number
+    }
+
+    /// Makes the source remote before any such object is seen, so that it is read as one.
+    pub fn expect_remote(&self) {
+        self.0.watch.expect_remote();
     }
 
     pub fn is_remote(&self) -> bool {
@@ -265,6 +287,15 @@ impl Object {
         let mut bytes = vec![0; len as usize];
         self.read_at(offset, &mut bytes)?;
         Ok(bytes)
+    }
+
+    /// The part of a chunk index that lies at `offset` in this version, kept as by [`Store::index`].
+    pub fn index<T: Any + Send + Sync>(
+        &self,
+        offset: u64,
+        load: impl FnOnce() -> Result<(T, usize)>,
+    ) -> Result<Arc<T>> {
+        self.store().kept_index(self.location(), Some(self.0.stamp.clone()), offset, load)
     }
 
     /// Fails if the object has changed or gone. A folder need only be there.

@@ -1,7 +1,7 @@
 //! The stamps of everything that one generation of a source has served, absences included.
 
 use std::collections::HashMap;
-use std::time::SystemTime;
+use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
@@ -10,6 +10,8 @@ use super::{Entry, Location, Sighting, hash_of};
 /// Past this many chunks, checking each costs more than starting afresh.
 const LOCAL_CHUNK_STAMPS: usize = 20_000;
 const REMOTE_STAMPS: usize = 16;
+/// A chunk this young may have been written just now, by a server whose clock is not ours.
+const YOUNG: Duration = Duration::from_secs(600);
 
 #[derive(Default)]
 pub struct Watch(Mutex<Seen>);
@@ -22,6 +24,7 @@ struct Seen {
     unsure: bool,
     remote: bool,
     modified: Option<SystemTime>,
+    suspected: Option<Instant>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,6 +38,10 @@ impl Watch {
         let key = (location.clone(), Aspect::Content);
         let mut seen = self.0.lock();
         seen.record(key, sighting.map(content_fingerprint));
+        let is_new = |time: SystemTime| Some(time) > seen.modified && time > SystemTime::now() - YOUNG;
+        if location.is_remote() && sighting.is_none_or(|sighting| is_new(sighting.stamp.modified)) {
+            seen.suspected = Some(Instant::now());
+        }
         if let Some(Sighting { stamp, settled }) = sighting.filter(|sighting| !sighting.stamp.is_folder) {
             seen.unsure |= !settled;
             seen.modified = seen.modified.max(Some(stamp.modified));
@@ -54,6 +61,14 @@ impl Watch {
         self.0.lock().unsure = true;
     }
 
+    pub fn suspected(&self) -> Option<Instant> {
+        self.0.lock().suspected
+    }
+
+    pub fn expect_remote(&self) {
+        self.0.lock().remote = true;
+    }
+
     pub fn is_remote(&self) -> bool {
         self.0.lock().remote
     }
@@ -67,7 +82,7 @@ impl Watch {
         if seen.unsure || (seen.remote && seen.fingerprints.len() > REMOTE_STAMPS) {
             return false;
         }
-        let fingerprints = seen.fingerprints.clone();
+        let fingerprints = Vec::from_iter(seen.fingerprints.iter().map(|(key, then)| (key.clone(), *then)));
         drop(seen);
         fingerprints.into_iter().all(|((location, aspect), then)| {
             let backend = location.backend();

@@ -13,6 +13,8 @@ use crate::{Result, bail, err};
 /// Uncompressed data is read in tiles that stay in the processor's cache, or that are worth a request.
 const LOCAL_TILE_BYTES: u64 = 128 << 10;
 const REMOTE_TILE_BYTES: u64 = 1 << 20;
+/// A remote chunk this small is fetched whole even if it is uncompressed, along with its neighbours.
+const MERGED_CHUNK_BYTES: u64 = 256 << 10;
 /// How far a compressed file may go on after its elements, where that is allowed.
 const TRAILING_BYTES: u64 = 1 << 20;
 const REMOTE_ANCHOR_INTERVAL: Duration = Duration::from_secs(1);
@@ -62,6 +64,12 @@ impl Leaf {
     /// Whether it is one stretch of plain bytes, with no chunks to speak of.
     pub fn is_unchunked(&self) -> bool {
         !self.is_coded() && self.array.grid.axes.iter().all(|axis| axis.chunk_count() <= 1)
+    }
+
+    /// Whether its chunks are read whole, so that one request can take in several.
+    pub fn is_fetched_whole(&self) -> bool {
+        let is_small = self.remote && self.chunk_bytes <= MERGED_CHUNK_BYTES;
+        self.is_coded() || (is_small && self.array.chunks.is_packed() && !self.is_unchunked())
     }
 
     /// Whether a write changes bytes of a larger file, and does not replace a chunk's own.
@@ -154,10 +162,14 @@ impl Leaf {
         if !self.array.anchor.location().is_remote() {
             return self.array.anchor.check_unchanged();
         }
+        // A request after every chunk would halve the speed, so only a suspect one gets its own.
+        let due =
+            self.array.anchor.store().suspected().max(Instant::now().checked_sub(REMOTE_ANCHOR_INTERVAL));
         let mut checked = self.anchor_checked.lock();
-        if checked.elapsed() > REMOTE_ANCHOR_INTERVAL {
+        if due > Some(*checked) {
+            let now = Instant::now();
             self.array.anchor.check_unchanged()?;
-            *checked = Instant::now();
+            *checked = now;
         }
         Ok(())
     }

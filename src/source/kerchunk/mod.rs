@@ -79,7 +79,9 @@ impl Kerchunk {
         let target = |(file, end)| {
             let location = self.allowed.resolve(&self.references.url(file)?)?;
             let target = Target { store: self.file.store().clone(), location, object: Mutex::default() };
-            if !target.location.is_remote() {
+            if target.location.is_remote() {
+                target.store.expect_remote();
+            } else {
                 target.object()?.check_holds(0, end)?;
             }
             Ok((file, target))

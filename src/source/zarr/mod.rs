@@ -17,7 +17,7 @@ use serde_json::{Map, Value};
 pub use self::json::parse as parse_json;
 use super::{Array, Chunk, Container};
 use crate::Result;
-use crate::error::Context;
+use crate::error::{Context, ErrorKind};
 use crate::store::{Location, Object, Store};
 
 const MAX_DOCUMENT_LEN: u64 = 256 << 20;
@@ -55,7 +55,15 @@ struct Document {
 
 /// The array or group in `folder`, or `None` if no Zarr metadata is there.
 pub fn open(store: &Store, folder: &Location) -> Result<Option<Zarr>> {
-    let read = |key| read_json(store, &folder.join(key));
+    // Without the right to list a bucket, each name that is tried in vain is refused.
+    let mut denial = None;
+    let mut read = |key| match read_json(store, &folder.join(key)) {
+        Err(error) if error.kind() == ErrorKind::Denied => {
+            denial.get_or_insert(error);
+            Ok(None)
+        }
+        other => other,
+    };
     let found = |version, root, consolidated| {
         Ok(Some(Zarr { store: store.clone(), folder: folder.clone(), version, root, consolidated }))
     };
@@ -76,10 +84,10 @@ pub fn open(store: &Store, folder: &Location) -> Result<Option<Zarr>> {
             take_members(&mut json, "/metadata").map(|members| (file, members)),
         );
     }
-    if store.stat(&folder.join(".zgroup"))?.is_some() {
-        found(Version::V2, Node::Group(None), None)
-    } else {
-        Ok(None)
+    match (store.stat(&folder.join(".zgroup")), denial) {
+        (Ok(Some(_)), _) => found(Version::V2, Node::Group(None), None),
+        (_, Some(denial)) => Err(denial),
+        (absent, None) => absent.map(|_| None),
     }
 }
 
@@ -157,7 +165,21 @@ impl Zarr {
                 return Ok(None);
             }
         }
-        Ok(read_json(&self.store, &self.folder.join(&key))?.map(|(file, json)| Document::new(file, json)))
+        match read_json(&self.store, &self.folder.join(&key)) {
+            Err(error) if error.kind() == ErrorKind::Denied && self.denies_what_is_absent() => {
+                // No stamp would tell that the file has appeared.
+                self.store.expire();
+                Ok(None)
+            }
+            read => Ok(read?.map(|(file, json)| Document::new(file, json))),
+        }
+    }
+
+    /// Asks for the other version's metadata, which is not there. If that is found to be absent,
+    /// a refusal is a real one, and may hide attributes that change what the values mean.
+    fn denies_what_is_absent(&self) -> bool {
+        let absent = self.folder.join(if self.version == Version::V2 { "zarr.json" } else { ".zarray" });
+        self.store.stat(&absent).is_err_and(|error| error.kind() == ErrorKind::Denied)
     }
 
     fn node(&self, path: &str) -> Result<Option<Node>> {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use smallvec::SmallVec;
 
 use super::keys::Files;
-use crate::codec::{Codec, Pipeline, Place};
+use crate::codec::{Checksum, Codec, Pipeline, Place};
 use crate::error::Context;
 use crate::source::{Chunk, ChunkIndex};
 use crate::store::{Location, Object};
@@ -14,8 +14,8 @@ use crate::{Result, bail, ensure, err};
 const ENTRY_SIZE: usize = 16;
 const ABSENT: [u64; 2] = [u64::MAX; 2];
 const MAX_ENTRIES: u64 = 1 << 24;
-/// Names a file's outermost index in the store's cache, since its offset is not known until it is loaded.
-const OUTERMOST: u64 = u64::MAX;
+/// An index is kept in pages, so that one of any size is read whole only to verify it.
+const PAGE_ENTRIES: usize = 4096;
 
 pub struct Shards {
     pub anchor: Object,
@@ -33,7 +33,7 @@ pub struct IndexFormat {
     place: Place,
 }
 
-/// The offset within its shard, and the length, of each chunk.
+/// The offset within its shard, and the length, of each chunk in a page of an index.
 type Entries = Vec<[u64; 2]>;
 
 impl ChunkIndex for Shards {
@@ -42,26 +42,23 @@ impl ChunkIndex for Shards {
         let numbers: SmallVec<[usize; 2]> =
             self.indexes.iter().rev().map(|index| index.step_out(&mut shard)).collect();
         let (store, location) = (self.anchor.store(), self.files.location(&shard));
-        let outermost = store.index(&location, OUTERMOST, || self.open(&location))?;
-        let Some((file, entries)) = &*outermost else { return Ok(Chunk::Absent) };
-        let mut numbers = numbers.into_iter().rev();
-        let mut next_within = |shard, entries: &Entries| {
-            extent(shard, numbers.next().and_then(|number| entries.get(number))).context(|| &location)
-        };
-        let mut bytes = next_within(0..file.size(), entries)?;
-        for index in &self.indexes[1..] {
+        let outermost = store.index(&location, || self.open(&location))?;
+        let Some((file, first_page)) = &*outermost else { return Ok(Chunk::Absent) };
+        let mut bytes = Some(0..file.size());
+        for (depth, (index, number)) in self.indexes.iter().zip(numbers.into_iter().rev()).enumerate() {
             let Some(shard) = bytes else { break };
             let offset = index.offset_in(&shard).context(|| &location)?;
-            let entries =
-                store.index(&location, offset, || Ok((index.read(file, offset)?, index.stored_len())))?;
-            bytes = next_within(shard, &entries)?;
+            let inner =
+                (depth > 0).then(|| file.index(offset, || index.load(file, offset, None))).transpose()?;
+            let entry = index.entry(file, offset, inner.as_deref().unwrap_or(first_page), number)?;
+            bytes = extent(shard, entry).context(|| &location)?;
         }
         Ok(bytes.map_or(Chunk::Absent, |bytes| Chunk::Part { object: file.clone(), bytes, skipped: 0 }))
     }
 }
 
 impl Shards {
-    /// A shard's file with its outermost index, unless it is absent, and their size in memory.
+    /// A shard's file with the first page of its index, unless it is absent, and their size in memory.
     fn open(&self, location: &Location) -> Result<(Option<(Object, Entries)>, usize)> {
         let (store, index) = (self.anchor.store(), &self.indexes[0]);
         // An index at the start comes with the request that finds the file.
@@ -73,17 +70,17 @@ impl Shards {
             return self.anchor.check_unchanged().map(|()| (None, 0));
         };
         let offset = index.offset_in(&(0..file.size())).context(|| location)?;
-        let entries = start.map_or_else(|| index.read(&file, offset), |start| index.decode(&file, &start))?;
-        Ok((Some((file, entries)), index.stored_len()))
+        let (first_page, bytes) = index.load(&file, offset, start)?;
+        Ok((Some((file, first_page)), bytes))
     }
 }
 
 /// The bytes of the file that an entry in the index of `shard` points to.
-fn extent(shard: Range<u64>, entry: Option<&[u64; 2]>) -> Result<Option<Range<u64>>> {
+fn extent(shard: Range<u64>, entry: Option<[u64; 2]>) -> Result<Option<Range<u64>>> {
     let shard_len = shard.end - shard.start;
     match entry {
-        Some(&ABSENT) => Ok(None),
-        Some(&[offset, len]) if offset.saturating_add(len) <= shard_len => {
+        Some(ABSENT) => Ok(None),
+        Some([offset, len]) if offset.saturating_add(len) <= shard_len => {
             Ok(Some(shard.start + offset..shard.start + offset + len))
         }
         _ => bail!("the shard is damaged or cut short: its index points past its {shard_len} bytes"),
@@ -124,17 +121,48 @@ impl IndexFormat {
         Ok(shard.start + if self.place == Place::Start { 0 } else { spare })
     }
 
-    fn read(&self, file: &Object, offset: u64) -> Result<Entries> {
-        self.decode(file, &file.read(offset, self.stored_len() as u64)?)
+    /// Verifies the index at `offset`, which may be `stored` already. It gives the first page with
+    /// its size, and leaves the others in the cache.
+    fn load(&self, file: &Object, offset: u64, stored: Option<Vec<u8>>) -> Result<(Entries, usize)> {
+        let stored = stored.map_or_else(|| file.read(offset, self.stored_len() as u64), Ok)?;
+        let verified = self.checksums.0.iter().try_rfold(&stored[..], |bytes, codec| codec.unwrap(bytes));
+        let verified = verified.context(|| format!("the index of the shard {}", file.location()))?;
+        let mut pages = verified.chunks(PAGE_ENTRIES * ENTRY_SIZE);
+        let first = self.page(pages.next().unwrap_or_default());
+        for (number, bytes) in (1..).zip(pages) {
+            file.index(self.page_offset(offset, number), || Ok(self.page(bytes)))?;
+        }
+        Ok(first)
     }
 
-    fn decode(&self, file: &Object, stored: &[u8]) -> Result<Entries> {
-        let mut entries = vec![ABSENT; self.entry_count];
-        let decoded = self.checksums.decode(stored, 0, None, &mut [], bytemuck::cast_slice_mut(&mut entries));
-        decoded.context(|| format!("the index of the shard {}", file.location()))?;
+    /// An entry of the index at `offset`, which `load` has verified in this version of the file.
+    fn entry(
+        &self,
+        file: &Object,
+        offset: u64,
+        first_page: &Entries,
+        number: usize,
+    ) -> Result<Option<[u64; 2]>> {
+        let (page, within) = (number / PAGE_ENTRIES, number % PAGE_ENTRIES);
+        if page == 0 {
+            return Ok(first_page.get(within).copied());
+        }
+        let offset = self.page_offset(offset, page);
+        let len = (self.entry_count - page * PAGE_ENTRIES).min(PAGE_ENTRIES) * ENTRY_SIZE;
+        Ok(file.index(offset, || Ok(self.page(&file.read(offset, len as u64)?)))?.get(within).copied())
+    }
+
+    fn page_offset(&self, index_offset: u64, page: usize) -> u64 {
+        let in_front =
+            self.checksums.0.iter().filter(|codec| matches!(codec, Codec::Checksum(_, Place::Start)));
+        index_offset + (in_front.count() * Checksum::SIZE + page * PAGE_ENTRIES * ENTRY_SIZE) as u64
+    }
+
+    fn page(&self, bytes: &[u8]) -> (Entries, usize) {
+        let mut entries: Entries = bytemuck::pod_collect_to_vec(bytes);
         if self.big_endian {
             entries.as_flattened_mut().iter_mut().for_each(|number| *number = number.swap_bytes());
         }
-        Ok(entries)
+        (entries, bytes.len())
     }
 }

@@ -150,7 +150,7 @@ fn plain(error: object_store::Error) -> Error {
     cause.downcast_ref().cloned().unwrap_or_else(|| Error::new(redact(&cause.to_string())))
 }
 
-/// Gives the requests of `object_store` the same connections, limits and retries as reads.
+/// Gives the requests of `object_store` the same connections and retries as reads.
 #[derive(Debug)]
 struct Transport;
 

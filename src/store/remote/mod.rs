@@ -5,6 +5,7 @@ mod bucket;
 mod range;
 mod redact;
 mod retry;
+mod slots;
 mod transport;
 
 use std::fmt::{self, Debug, Display};
@@ -17,7 +18,8 @@ use url::Url;
 
 use self::bucket::Bucket;
 pub use self::redact::redact;
-use self::transport::{REQUESTS_PER_HOST, block_on};
+pub use self::slots::Slots;
+use self::transport::{REQUESTS_PER_SOURCE, block_on};
 use super::{Backend, Entry, Part, RemoteOptions, Sighting, Stamp, changed};
 use crate::error::Context;
 use crate::{Result, bail, ensure, err};
@@ -30,6 +32,7 @@ pub struct Remote {
     site: Arc<Site>,
     /// Percent-encoded, with a slash before each segment. It is empty at the top of the site.
     path: String,
+    slots: Slots,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -43,27 +46,35 @@ impl Remote {
     pub(super) fn parse(text: &str, options: &RemoteOptions) -> Result<Self> {
         let (scheme, rest) = text.split_once("://").unwrap_or_default();
         match scheme.to_ascii_lowercase().as_str() {
-            "http" | "https" => Self::on_web(text),
-            "s3" => Self::in_bucket(rest, |name| Bucket::s3(name, options)),
-            "gs" => Self::in_bucket(rest, |name| Bucket::gs(name, options)),
+            "http" | "https" => Self::on_web(text, options),
+            "s3" => Self::in_bucket(rest, options, |name| Bucket::s3(name, options)),
+            "gs" => Self::in_bucket(rest, options, |name| Bucket::gs(name, options)),
             _ => Err(err!("the scheme {scheme:?} is unknown").cure("use s3, gs, http or https")),
         }
         .context(|| redact(text))
     }
 
-    fn on_web(text: &str) -> Result<Self> {
+    fn on_web(text: &str, options: &RemoteOptions) -> Result<Self> {
         let mut url = Url::parse(text).map_err(|error| err!("it is not a valid URL: {error}"))?;
         let path = url.path().trim_end_matches('/').to_owned();
         url.set_path("");
         url.set_fragment(None);
-        Ok(Self { site: Arc::new(Site::Web(url)), path })
+        Ok(Self { site: Arc::new(Site::Web(url)), path, slots: options.slots.clone() })
     }
 
     /// A key is taken as written, with no percent-decoding, as other S3 tools take it.
-    fn in_bucket(text: &str, bucket: impl FnOnce(&str) -> Result<Bucket>) -> Result<Self> {
-        ensure!(redact::bucket_query(text).is_none(), "a bucket's URL takes no query");
+    fn in_bucket(
+        text: &str,
+        options: &RemoteOptions,
+        bucket: impl FnOnce(&str) -> Result<Bucket>,
+    ) -> Result<Self> {
+        if redact::bucket_query(text).is_some() {
+            return Err(err!("a bucket's URL takes no query")
+                .cure("in a glob, a `?` cannot come before `=`, so use `*` or a class such as `[0-9]`"));
+        }
         let (name, key) = text.split_once('/').unwrap_or((text, ""));
-        Ok(Self { site: Arc::new(Site::Bucket(bucket(name)?)), path: String::new() }.join(key))
+        let site = Arc::new(Site::Bucket(bucket(name)?));
+        Ok(Self { site, path: String::new(), slots: options.slots.clone() }.join(key))
     }
 
     pub(super) fn join(&self, key: &str) -> Self {
@@ -76,7 +87,7 @@ impl Remote {
             }
         }
         path.truncate(path.trim_end_matches('/').len());
-        Self { site: self.site.clone(), path }
+        Self { site: self.site.clone(), path, slots: self.slots.clone() }
     }
 
     pub(super) fn parent(&self) -> Option<Self> {
@@ -126,7 +137,7 @@ impl Backend for Remote {
 
     fn read(&self, parts: &mut [Part]) -> Result<Option<Sighting>> {
         let fetches = stream::iter(parts).map(|(offset, buffer)| range::fetch(self, *offset, buffer));
-        let mut seen: Vec<_> = block_on(fetches.buffer_unordered(REQUESTS_PER_HOST).try_collect())??;
+        let mut seen: Vec<_> = block_on(fetches.buffer_unordered(REQUESTS_PER_SOURCE).try_collect())??;
         let Some(last) = seen.pop() else { return self.stat() };
         if seen.iter().any(|other| stamp_of(other) != stamp_of(&last)) {
             return Err(changed());
@@ -139,7 +150,7 @@ impl Backend for Remote {
         let Site::Bucket(bucket) = &*self.site else {
             bail!("HTTP has no way to list a folder, so each file or array in it must be named");
         };
-        block_on(bucket.list(&decoded(&self.path)))?.map(Some)
+        block_on(self.slots.run(bucket.list(&decoded(&self.path))))?.map(Some)
     }
 }
 

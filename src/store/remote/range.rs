@@ -22,7 +22,7 @@ pub async fn fetch(remote: &Remote, offset: u64, buffer: &mut [u8]) -> Result<Op
     let mut transfer = Transfer { remote, url, next: offset, unfilled: buffer, version: None };
     let mut attempts = Attempts::at(url);
     loop {
-        if let Some(sighting) = attempts.make(transfer.attempt()).await? {
+        if let Some(sighting) = attempts.make(remote.slots.run(transfer.attempt())).await? {
             return Ok(sighting);
         }
     }

@@ -1,14 +1,13 @@
-//! When a request may be sent, and for how long it is sent again.
+//! For how long a request is sent again.
 
 use std::collections::HashMap;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use tokio::sync::Semaphore;
 use url::{Origin, Url};
 
-use super::transport::{Fault, REQUESTS_PER_HOST, STALL_TIMEOUT};
+use super::transport::{Fault, STALL_TIMEOUT};
 use crate::{Result, err};
 
 const RETRY_FOR: Duration = Duration::from_secs(20);
@@ -22,11 +21,6 @@ const OUTAGE_PATHS: usize = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
 
-struct Host {
-    slots: Semaphore,
-    history: Mutex<History>,
-}
-
 #[derive(Default)]
 struct History {
     reached: bool,
@@ -35,15 +29,12 @@ struct History {
     given_up: HashMap<String, Instant>,
 }
 
-impl Host {
-    fn of(url: &Url) -> Arc<Self> {
-        static HOSTS: LazyLock<Mutex<HashMap<Origin, Arc<Host>>>> = LazyLock::new(Mutex::default);
-        let new = || Arc::new(Self { slots: Semaphore::new(REQUESTS_PER_HOST), history: Mutex::default() });
-        HOSTS.lock().entry(url.origin()).or_insert_with(new).clone()
-    }
-}
-
 impl History {
+    fn of_host(url: &Url) -> Arc<Mutex<Self>> {
+        static HOSTS: LazyLock<Mutex<HashMap<Origin, Arc<Mutex<History>>>>> = LazyLock::new(Mutex::default);
+        HOSTS.lock().entry(url.origin()).or_default().clone()
+    }
+
     /// Whether this path, or the whole host, has only just failed for as long as retries last.
     fn is_hopeless(&mut self, path: &str) -> bool {
         self.given_up.retain(|_, when| when.elapsed() < SAME_FAULT_WITHIN);
@@ -54,7 +45,7 @@ impl History {
 
 /// The attempts at one request.
 pub struct Attempts<'a> {
-    host: Arc<Host>,
+    history: Arc<Mutex<History>>,
     path: &'a str,
     hopeless: bool,
     failing_since: Option<Instant>,
@@ -63,20 +54,16 @@ pub struct Attempts<'a> {
 
 impl<'a> Attempts<'a> {
     pub fn at(url: &'a Url) -> Self {
-        let (host, path) = (Host::of(url), url.path());
-        let hopeless = host.history.lock().is_hopeless(path);
-        Self { host, path, hopeless, failing_since: None, pause: FIRST_PAUSE }
+        let (history, path) = (History::of_host(url), url.path());
+        let hopeless = history.lock().is_hopeless(path);
+        Self { history, path, hopeless, failing_since: None, pause: FIRST_PAUSE }
     }
 
-    /// Makes an attempt once the host has room for it. `None` comes after a pause, and means that
-    /// another is due.
+    /// `None` comes after a pause, and means that another attempt is due.
     pub async fn make<T>(&mut self, attempt: impl Future<Output = Result<T, Fault>>) -> Result<Option<T>> {
-        let slot = self.host.slots.acquire().await;
-        let outcome = attempt.await;
-        drop(slot);
-        let fault = match outcome {
+        let fault = match attempt.await {
             Ok(value) => {
-                let mut history = self.host.history.lock();
+                let mut history = self.history.lock();
                 (history.reached, history.has_served) = (true, true);
                 return Ok(Some(value));
             }
@@ -90,7 +77,7 @@ impl<'a> Attempts<'a> {
     }
 
     fn time_left_after(&mut self, fault: Fault) -> Result<Duration> {
-        let (mut history, now) = (self.host.history.lock(), Instant::now());
+        let (mut history, now) = (self.history.lock(), Instant::now());
         history.reached |= !matches!(fault, Fault::Unreachable(_));
         let (error, since) = match fault {
             Fault::Lasting(error) => return Err(error),

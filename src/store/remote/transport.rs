@@ -10,9 +10,10 @@ use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
 use tokio::runtime::{self, Runtime};
 use url::{Host, Url};
 
+use crate::error::ErrorKind;
 use crate::{Error, Result, err};
 
-pub const REQUESTS_PER_HOST: usize = 64;
+pub const REQUESTS_PER_SOURCE: usize = 64;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
 /// The longest silence before or within a reply. A slow reply may take as long as it needs.
 pub const STALL_TIMEOUT: Duration = Duration::from_secs(15);
@@ -90,7 +91,7 @@ fn new_client(secure: bool, direct: bool) -> Result<Client> {
         .redirect(redirect::Policy::none())
         .connect_timeout(CONNECT_TIMEOUT)
         .read_timeout(STALL_TIMEOUT)
-        .pool_max_idle_per_host(REQUESTS_PER_HOST);
+        .pool_max_idle_per_host(REQUESTS_PER_SOURCE);
     if !secure {
         builder = builder.tls_certs_only([]);
     }
@@ -168,8 +169,9 @@ impl From<Refusal> for Fault {
             (403, _) if code.is_some() => {
                 let cure = "check the credentials, and note that without the right to list a bucket, \
                             an absent object is refused too";
-                error.cure(cure).into()
+                error.cure(cure).of_kind(ErrorKind::Denied).into()
             }
+            (403, _) => error.of_kind(ErrorKind::Denied).into(),
             _ => error.into(),
         }
     }

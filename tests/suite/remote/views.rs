@@ -1,13 +1,16 @@
 //! Views of remote sources: what they fetch, and how they fail.
 
 use std::fs;
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Barrier, mpsc};
+use std::time::{Duration, SystemTime};
 
+use arrayfs::error::ErrorKind;
 use parking_lot::RwLock;
+use serde_json::json;
 
 use super::assert_mentions;
 use super::server::{Reply, Request, Server};
-use crate::support::{Files, Folder, counting};
+use crate::support::{Files, Folder, bytes_of, counting};
 
 /// Serves a folder's files, unless `fault` gives a status.
 fn serve(folder: &Folder, fault: impl Fn(&Request) -> Option<u16> + Send + Sync + 'static) -> Server {
@@ -33,20 +36,45 @@ fn a_scan_asks_for_each_chunk_once() {
 
 #[test]
 fn neighbouring_chunks_share_requests() {
-    let (folder, values) = (Folder::new(), counting(1024 * 64));
-    let zarray = r#"{"zarr_format": 2, "shape": [65536], "chunks": [64], "dtype": "<i4", "compressor": {"id": "zstd"}}"#;
-    let (mut references, mut blob) = (serde_json::json!({".zarray": zarray}), Vec::new());
-    for (number, chunk) in values.chunks(64).enumerate() {
-        let stored = zstd::bulk::compress(bytemuck::cast_slice(chunk), 1).unwrap();
-        references[number.to_string()] = serde_json::json!(["blob", blob.len(), stored.len()]);
-        blob.extend(stored);
+    for compressor in [json!({"id": "zstd"}), json!(null)] {
+        let (folder, mut values) = (Folder::new(), counting(1024 * 64));
+        let zarray = json!({"zarr_format": 2, "shape": [65536], "chunks": [64], "dtype": "<i4", "compressor": compressor});
+        let (mut references, mut blob) = (json!({".zarray": zarray.to_string()}), Vec::new());
+        for (number, chunk) in values.chunks(64).map(bytes_of).enumerate().filter(|(number, _)| *number != 7)
+        {
+            let stored =
+                if compressor.is_null() { chunk.into() } else { zstd::bulk::compress(chunk, 1).unwrap() };
+            blob.push(0);
+            references[number.to_string()] = json!(["blob", blob.len(), stored.len()]);
+            blob.extend(stored);
+        }
+        values[7 * 64..8 * 64].fill(0);
+        folder.write("blob", blob);
+        folder.write("a.json", references.to_string());
+        let server = serve(&folder, |_| None);
+        let tree = folder.tree(&format!("sources.a.path = '{}/a.json'", server.url));
+        assert_eq!(tree.values::<i32>("a.bin"), values);
+        assert!(server.requests().len() < 200, "{} requests for 1,024 chunks", server.requests().len());
+        assert_eq!(tree.values::<i32>("a[::-3].bin"), Vec::from_iter(values.into_iter().rev().step_by(3)));
     }
-    folder.write("blob", blob);
+}
+
+#[test]
+fn local_references_to_remote_data_are_fetched_side_by_side() {
+    let (folder, together) = (Folder::new(), Barrier::new(8));
+    let server = Server::start(move |request| {
+        if request.nth == 1 {
+            together.wait();
+        }
+        Some(Reply::ranged(request, &[request.path[1..].parse().unwrap()]))
+    });
+    let zarray = json!({"zarr_format": 2, "shape": [8], "chunks": [1], "dtype": "|u1"});
+    let mut references = json!({".zarray": zarray.to_string()});
+    (0..8).for_each(|n| references[n.to_string()] = json!([format!("{}/{n}", server.url), 0, 1]));
     folder.write("a.json", references.to_string());
-    let server = serve(&folder, |_| None);
-    let tree = folder.tree(&format!("sources.a.path = '{}/a.json'", server.url));
-    assert_eq!(tree.values::<i32>("a.bin"), values);
-    assert!(server.requests().len() < 100, "{} requests for 1,024 chunks", server.requests().len());
+    let config = format!("mount.threads = 1\nsources.a = {{ path = 'a.json', allow = ['{}'] }}", server.url);
+    assert_eq!(folder.tree(&config).bytes("a.bin"), [0, 1, 2, 3, 4, 5, 6, 7]);
+    assert_eq!(server.requests().len(), 16, "a timeout let the others through");
 }
 
 #[test]
@@ -78,17 +106,17 @@ fn a_slow_source_holds_up_no_other() {
     folder.write_zarr("a.zarr", &[256, 1024], &[1, 1024], &values);
     let (gate, (arrive, arrivals)) = (Arc::new(RwLock::new(())), mpsc::channel());
     let server_gate = gate.clone();
-    let slow = serve(&folder, move |request| {
-        if request.path.ends_with(".0") {
+    let is_slow = |request: &Request| request.query == "slow" && request.path.ends_with(".0");
+    let server = serve(&folder, move |request| {
+        if is_slow(request) {
             let _ = arrive.send(());
             drop(server_gate.read());
         }
         None
     });
-    let quick = serve(&folder, |_| None);
     let mount = folder.mount(&format!(
-        "sources = {{ slow.path = '{}/a.zarr', quick.path = '{}/a.zarr', local.path = 'a.zarr' }}",
-        slow.url, quick.url
+        "sources = {{ slow.path = '{0}/a.zarr?slow', quick.path = '{0}/a.zarr', local.path = 'a.zarr' }}",
+        server.url
     ));
     std::thread::scope(|scope| {
         let closed = gate.write();
@@ -101,8 +129,81 @@ fn a_slow_source_holds_up_no_other() {
         drop(closed);
         assert_eq!(waiting.into_iter().flat_map(|reader| reader.join().unwrap()).collect::<Vec<_>>(), values);
     });
-    assert!(
-        slow.requests().iter().all(|request| request.nth == 0 || !request.path.ends_with(".0")),
+    assert_eq!(
+        server.requests().into_iter().filter(is_slow).count(),
+        256,
         "a timeout let the others through"
     );
+}
+
+#[test]
+fn a_store_that_refuses_what_is_absent_still_opens() {
+    let (folder, values) = (Folder::new(), counting(12));
+    folder.write_zarr("g/a", &[3, 4], &[2, 2], &values);
+    folder.write("g/.zgroup", r#"{"zarr_format": 2}"#);
+    let root = folder.path("");
+    let server = serve(&folder, move |request| (!root.join(&request.path[1..]).is_file()).then_some(403));
+    for source in ["{ path = 'URL/g/a' }", "{ path = 'URL/g', dataset = 'a' }"] {
+        let config = format!("sources.a = {}", source.replace("URL", &server.url));
+        assert_eq!(folder.tree(&config).values::<i32>("a.bin"), values);
+    }
+    assert_mentions(&folder.refusal(&format!("sources.a.path = '{}/b.zarr'", server.url)), &["403"]);
+
+    let guarded = serve(&folder, |request| request.path.ends_with(".zattrs").then_some(403));
+    assert_mentions(&folder.refusal(&format!("sources.a.path = '{}/g/a'", guarded.url)), &["403", ".zattrs"]);
+}
+
+#[test]
+fn chunk_files_open_without_their_first() {
+    let folder = Folder::new();
+    let server = serve(&folder, |_| None);
+    let config = format!(
+        "sources.a = {{ path = '{}/{{0}}_{{1}}', dtype = 'u1', shape = [2, 4], chunks = [1, 2], fill_value = 9 }}",
+        server.url
+    );
+    assert_mentions(&folder.refusal(&config), &["0_0 does not exist", "3 other chunks"]);
+    folder.write("1_0", [1, 2]);
+    assert_eq!(folder.tree(&config).bytes("a.bin"), [9, 9, 9, 9, 1, 2, 9, 9]);
+}
+
+#[test]
+fn an_array_that_is_removed_or_replaced_under_an_open_file_fails_at_once() {
+    for replaced in [false, true] {
+        let folder = Folder::new();
+        folder.write_zarr("a.zarr", &[4, 4], &[2, 4], &counting(16));
+        let root = folder.path("");
+        let server = Server::start(move |request| {
+            let path = root.join(&request.path[1..]);
+            let Ok(file) = fs::read(&path) else { return Some(Reply::new(404, "")) };
+            let date = httpdate::fmt_http_date(path.metadata().unwrap().modified().unwrap());
+            Some(Reply::ranged(request, &file).with("last-modified", date))
+        });
+        let tree = folder.tree(&format!("sources.a.path = '{}/a.zarr'", server.url));
+        let file = tree.open("a.bin").unwrap();
+        fs::remove_dir_all(folder.path("a.zarr")).unwrap();
+        if replaced {
+            folder.write_zarr("a.zarr", &[4, 4], &[4, 2], &counting(16));
+            let chunk = fs::File::open(folder.path("a.zarr/0.0")).unwrap();
+            chunk.set_modified(SystemTime::now() + Duration::from_secs(2)).unwrap();
+        }
+        assert_eq!(tree.read(&file, 0..16).err().map(|error| error.kind()), Some(ErrorKind::Stale));
+    }
+}
+
+#[test]
+fn a_shard_index_larger_than_the_cache_is_not_read_for_each_chunk() {
+    const CHUNKS: u64 = 600_000;
+    let (folder, bytes) = (Folder::new(), json!({"name": "bytes", "configuration": {"endian": "little"}}));
+    let sharding = json!({"chunk_shape": [1], "codecs": [bytes], "index_codecs": [bytes]});
+    let metadata = json!({"zarr_format": 3, "node_type": "array", "shape": [CHUNKS], "data_type": "int32",
+        "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": [CHUNKS]}}, "fill_value": 0,
+        "chunk_key_encoding": {"name": "default"},
+        "codecs": [{"name": "sharding_indexed", "configuration": sharding}]});
+    folder.write("a/zarr.json", metadata.to_string());
+    let index = Vec::from_iter((0..CHUNKS).map(|number| [4 * number, 4]));
+    folder.write("a/c/0", [bytes_of(&counting(CHUNKS as usize)), bytes_of(&index)].concat());
+    let tree = folder.tree("mount.memory = '16MiB'\nsources.a.path = 'a'");
+    let every = Vec::from_iter((CHUNKS as i32 % 4001..CHUNKS as i32).step_by(4001));
+    assert_eq!(tree.values::<i32>(&format!("a[{}::4001].bin", every[0])), every);
+    assert!(tree.stat("source_bytes_read") < 3 * 16 * CHUNKS);
 }

@@ -220,7 +220,7 @@ impl Chunks {
 
     fn node(&self, child: &Child) -> Result<Arc<Node>> {
         let object = &self.file.object;
-        let node = object.store().index(object.location(), child.address, || {
+        let node = object.index(child.address, || {
             let node = self.load(child)?;
             let bytes = size_of_val(&node.entries[..]) + size_of_val(&node.children[..]);
             Ok((node, bytes))
