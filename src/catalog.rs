@@ -150,7 +150,7 @@ impl Slot {
             return None;
         }
         if store.is_remote() && now - self.stamps_at < REMOTE_TRUST {
-            return Some(self);
+            return (!store.has_changed_locally()).then_some(self);
         }
         store.is_unchanged().then_some(Self { stamps_at: now, ..self })
     }

@@ -184,6 +184,11 @@ impl Store {
         self.0.watch.is_unchanged()
     }
 
+    /// Whether a local file of a remote source, such as its references, is known to have changed.
+    pub fn has_changed_locally(&self) -> bool {
+        !self.0.watch.has_same_stamps(|location| !location.is_remote())
+    }
+
     /// When a remote object was last found absent or newly written, as the chunks of an array are
     /// once it has been removed or replaced.
     pub fn suspected(&self) -> Option<Instant> {

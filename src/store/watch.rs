@@ -79,10 +79,15 @@ impl Watch {
 
     pub fn is_unchanged(&self) -> bool {
         let seen = self.0.lock();
-        if seen.unsure || (seen.remote && seen.fingerprints.len() > REMOTE_STAMPS) {
-            return false;
-        }
-        let fingerprints = Vec::from_iter(seen.fingerprints.iter().map(|(key, then)| (key.clone(), *then)));
+        let is_unsure = seen.unsure || (seen.remote && seen.fingerprints.len() > REMOTE_STAMPS);
+        drop(seen);
+        !is_unsure && self.has_same_stamps(|_| true)
+    }
+
+    pub fn has_same_stamps(&self, counts: impl Fn(&Location) -> bool) -> bool {
+        let seen = self.0.lock();
+        let fingerprints = seen.fingerprints.iter().filter(|((location, _), _)| counts(location));
+        let fingerprints = Vec::from_iter(fingerprints.map(|(key, then)| (key.clone(), *then)));
         drop(seen);
         fingerprints.into_iter().all(|((location, aspect), then)| {
             let backend = location.backend();

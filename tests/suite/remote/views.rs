@@ -10,7 +10,7 @@ use serde_json::json;
 
 use super::assert_mentions;
 use super::server::{Reply, Request, Server};
-use crate::support::{Files, Folder, bytes_of, counting};
+use crate::support::{Files, Folder, bytes_of, counting, eventually};
 
 /// Serves a folder's files, unless `fault` gives a status.
 fn serve(folder: &Folder, fault: impl Fn(&Request) -> Option<u16> + Send + Sync + 'static) -> Server {
@@ -75,6 +75,22 @@ fn local_references_to_remote_data_are_fetched_side_by_side() {
     let config = format!("mount.threads = 1\nsources.a = {{ path = 'a.json', allow = ['{}'] }}", server.url);
     assert_eq!(folder.tree(&config).bytes("a.bin"), [0, 1, 2, 3, 4, 5, 6, 7]);
     assert_eq!(server.requests().len(), 16, "a timeout let the others through");
+}
+
+#[test]
+fn local_references_to_remote_data_are_as_fresh_as_any_local_file() {
+    let (folder, server) = (Folder::new(), Server::start(|request| Some(Reply::ranged(request, &[7, 8]))));
+    let refer_to = |len: u64| {
+        let zarray = json!({"zarr_format": 2, "shape": [len], "chunks": [len], "dtype": "|u1"});
+        let references = json!({".zarray": zarray.to_string(), "0": [format!("{}/b", server.url), 0, len]});
+        folder.write("a.json", references.to_string());
+    };
+    refer_to(1);
+    let tree = folder.tree(&format!("sources.a = {{ path = 'a.json', allow = ['{}'] }}", server.url));
+    assert_eq!(tree.bytes("a.bin"), [7]);
+    refer_to(2);
+    eventually(|| tree.json("a.json")["shape"] == json!([2]));
+    assert_eq!(tree.bytes("a.bin"), [7, 8]);
 }
 
 #[test]
