@@ -30,7 +30,7 @@ pub use self::cost::Cost;
 use self::fill::{Draft, Fill};
 use self::memory::Memory;
 pub use self::memory::available as available_memory;
-use self::reader::{Reader, WINDOW_COST};
+use self::reader::{Pacing, Reader, WINDOW_COST};
 use self::scan::Scans;
 pub use self::window::{Segment, Segments};
 use crate::Result;
@@ -68,8 +68,8 @@ pub struct Stream {
     pub node: Arc<Node>,
     /// Threads that wait on the network. Each view has its own, so a slow one holds up no other.
     fetchers: Option<Pool>,
-    /// Held while a window is laid out. It has the number of elements to aim for.
-    window_target: Mutex<u64>,
+    /// Held while a window is laid out.
+    pacing: Mutex<Pacing>,
     /// Where a scan was when reading ahead last found no room. Asking again costs a plan.
     refused_at: AtomicU64,
 }
@@ -82,7 +82,7 @@ impl Stream {
             id: IDS.fetch_add(1, Relaxed),
             node,
             fetchers,
-            window_target: Mutex::new(1),
+            pacing: Mutex::default(),
             refused_at: u64::MAX.into(),
         })
     }

@@ -34,6 +34,16 @@ pub struct Reader<'a> {
     trail: Trail,
 }
 
+/// What a view's last windows and misses say about its next window.
+#[derive(Default)]
+pub struct Pacing {
+    /// The number of elements to aim for.
+    target: u64,
+    /// Where the band of the last miss starts, and what the misses in a row there have cost.
+    band: u64,
+    spent_in_band: u64,
+}
+
 /// A window, and who else may read from it.
 enum Found {
     Shelved(Arc<Window>),
@@ -80,33 +90,47 @@ impl<'a> Reader<'a> {
 
     fn miss(&mut self, elements: &Range<u64>) -> Result<Found> {
         let planning = self.engine.planners.enter();
-        let (small, memory, coded) =
-            (self.draft(elements.clone()), self.engine.memory, self.stream.node.coded);
+        let small = self.draft(elements.clone());
         self.engine.scans.add_cost(&mut self.trail, small.cost);
-        let Trail { is_scan, cost, .. } = self.trail;
-        let too_large_to_keep = coded && small.cost > memory / 4;
-        if is_scan || too_large_to_keep || (coded && small.cost > WINDOW_COST / 4) {
-            let mut target = self.stream.window_target.lock();
+        if self.trail.is_scan || self.is_too_large_to_keep(&small) || is_scattered(&small) {
+            let mut pacing = self.stream.pacing.lock();
             if let Some(window) = self.cache.window(self.stream.id, elements) {
                 return Ok(Found::Shelved(window));
             }
-            let wanted = if is_scan { next_target(&small).max(*target) } else { 1 };
-            let extent = self.extent(elements.start, wanted.max(elements.end - elements.start));
-            let bytes = (extent.end - extent.start) * self.stream.element_size();
-            let earned = cost.saturating_mul(WINDOW_CREDIT) >= bytes || cost > memory / 4;
-            let draft = earned.then(|| self.draft_around(extent, elements.start));
-            // A lone read gets a window only if that decodes nothing more, or if it must.
-            if let Some(draft) =
-                draft.filter(|draft| is_scan || too_large_to_keep || draft.cost <= small.cost)
-            {
+            if let Some(draft) = self.window_instead_of(&small, &mut pacing) {
                 drop(small);
-                *target = next_target(&draft);
+                *pacing = Pacing { target: next_target(&draft), ..Pacing::default() };
                 let (handed_on, passed) = (self.handed_on(&draft), elements.end >= draft.elements.end);
                 let reservation = self.cache.reserve(draft.footprint() + handed_on.values().sum::<u64>());
                 return self.fill_shelved(draft, reservation, &handed_on, passed).map(Found::Shelved);
             }
         }
         self.fill_private(small, planning).map(Found::Private)
+    }
+
+    /// The window around a read, if that is likely to cost less than serving such reads one by one.
+    fn window_instead_of(&self, small: &Draft, pacing: &mut Pacing) -> Option<Draft> {
+        let (Trail { is_scan, cost, .. }, Range { start, end }) =
+            (self.trail.clone(), small.elements.clone());
+        let target = if is_scan { next_target(small).max(pacing.target) } else { 1 };
+        let extent = self.extent(start, target.max(end - start));
+        let bytes = (extent.end - extent.start) * self.stream.element_size();
+        let spent = if pacing.band == extent.start { pacing.spent_in_band } else { 0 };
+        (pacing.band, pacing.spent_in_band) = (extent.start, spent.saturating_add(small.cost));
+
+        let earned = cost.saturating_mul(WINDOW_CREDIT) >= bytes || cost > self.engine.memory / 4;
+        if earned && (is_scan || self.is_too_large_to_keep(small)) {
+            return Some(self.draft_around(extent, start));
+        }
+        // Any other read gets a window that decodes nothing more, or that reads out of order have
+        // paid for twice over, as when a mapping is copied from its end.
+        let may_be_free = earned && self.stream.node.coded && small.cost > WINDOW_COST / 4;
+        let draft = (may_be_free || spent / 2 >= bytes).then(|| self.draft_around(extent, start))?;
+        ((may_be_free && draft.cost <= small.cost) || spent / 2 >= draft.cost).then_some(draft)
+    }
+
+    fn is_too_large_to_keep(&self, draft: &Draft) -> bool {
+        self.stream.node.coded && draft.cost > self.engine.memory / 4
     }
 
     /// Keeps enough windows filling beyond `current` for every thread to have work.
@@ -118,15 +142,17 @@ impl<'a> Reader<'a> {
         if !is_scan || !under_way || just_refused || self.cache.is_contended() {
             return;
         }
-        let Some(mut target) = self.stream.window_target.try_lock() else { return };
+        let Some(mut pacing) = self.stream.pacing.try_lock() else { return };
         let Some(_planning) = self.engine.planners.try_enter() else { return };
         let (size, threads) = (self.stream.element_size(), self.engine.pool(self.stream).width());
         loop {
             let (at, bytes, tasks) = self.cache.ahead(self.stream.id, current.elements.end);
-            if at == self.stream.node.element_count() || (tasks > threads && bytes >= 3 * *target * size) {
+            if at == self.stream.node.element_count()
+                || (tasks > threads && bytes >= 3 * pacing.target * size)
+            {
                 return;
             }
-            let extent = self.extent(at, *target);
+            let extent = self.extent(at, pacing.target.max(1));
             if current.byte_count() + bytes + (extent.end - at) * size > self.share() * 3 / 2 {
                 return;
             }
@@ -136,7 +162,7 @@ impl<'a> Reader<'a> {
             let Some(reservation) = self.cache.try_reserve(needed) else {
                 return self.stream.refused_at.store(position, Relaxed);
             };
-            *target = next_target(&draft);
+            pacing.target = next_target(&draft);
             if self.fill_shelved(draft, reservation, &handed_on, false).is_err() {
                 return;
             }
@@ -245,4 +271,9 @@ impl<'a> Reader<'a> {
 fn next_target(draft: &Draft) -> u64 {
     let bytes = u128::from(draft.byte_count()) * u128::from(WINDOW_COST) / u128::from(draft.cost.max(1));
     (bytes.min(WINDOW_BYTES.into()) as u64 / draft.plan.element_size as u64).max(1)
+}
+
+/// Whether a read takes a little from each of many tiles.
+fn is_scattered(draft: &Draft) -> bool {
+    draft.plan.load_count() > 4 && draft.cost >= WINDOW_CREDIT * draft.byte_count()
 }

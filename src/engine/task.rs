@@ -62,7 +62,15 @@ pub fn slot_bytes(load: Load) -> usize {
 
 /// The work that loading a tile is, in bytes.
 pub fn cost(load: Load) -> u64 {
-    load.leaf().tile_bytes.max(if load.leaf().remote { REMOTE_TILE_COST } else { LOCAL_TILE_COST })
+    let leaf = load.leaf();
+    let least = if leaf.remote { REMOTE_TILE_COST } else { LOCAL_TILE_COST };
+    // Of an uncompressed tile, only the stretches around its elements are read.
+    let loaded = if leaf.is_coded() {
+        leaf.tile_bytes
+    } else {
+        leaf.tile_bytes.min(load.element_count().saturating_mul(least))
+    };
+    loaded.max(least)
 }
 
 /// Tasks for `threads` threads, and the scratch that each thread needs. `room` bounds what one

@@ -53,6 +53,9 @@ impl Chunked {
         let strides = c_strides(&grid.shape());
         let cell_of = |axis: usize, index: u64| {
             let chunk = grid.axes[axis].extent(grid.axes[axis].chunk_of(index));
+            if tile[axis] >= chunk.end - chunk.start {
+                return chunk;
+            }
             let within = row_of(index - chunk.start, tile[axis]);
             chunk.start + within.start..chunk.end.min(chunk.start.saturating_add(within.end))
         };
@@ -63,13 +66,16 @@ impl Chunked {
                     cells.add(0, line.clone());
                     continue;
                 };
-                for ((), run) in line.on(line.moving).cut(|index| ((), cell_of(axis, index))) {
+                let held = strand.axes.iter().zip(&line.start).filter(|&(&held, _)| held != axis);
+                let corner: u64 =
+                    held.map(|(&axis, &index)| cell_of(axis, index).start * strides[axis]).sum();
+                let cell_and_start = |index| {
+                    let cell = cell_of(axis, index);
+                    (cell.start, cell)
+                };
+                for (start, run) in line.on(line.moving).cut(cell_and_start) {
                     allowance.spend(1)?;
-                    let line = line.with(line.moving, run);
-                    let starts = strand.axes.iter().zip(&line.start);
-                    let corner =
-                        starts.map(|(&axis, &index)| cell_of(axis, index).start * strides[axis]).sum();
-                    cells.add(corner, line);
+                    cells.add(corner + start * strides[axis], line.with(line.moving, run));
                 }
             }
             Ok(CutStrand { axes: strand.axes.clone(), cells: cells.cells })

@@ -54,7 +54,12 @@ pub fn undo(
     let mut selections = vec![Selection { strands: settled }];
     for group in tie(groups(new_shape, old_shape), &tied) {
         let strands = tied.iter().filter(|strand| group.new.contains(&strand.axes[0]));
-        let offsets = flatten(strands, &group.new, new_shape, allowance)?;
+        let (lines, row) = (
+            strands.clone().map(|strand| strand.lines.len() as u64).sum::<u64>(),
+            old_shape[group.old[group.old.len() - 1]],
+        );
+        let offsets = flatten(strands, &group.new, new_shape, row, allowance)?;
+        allowance.refund(lines);
         let choices = unflatten(offsets, &group.old, old_shape, allowance)?;
         allowance.spend((selections.len() * choices.len()) as u64)?;
         let both =
@@ -83,11 +88,12 @@ fn lengths(axes: &[usize], shape: &[u64]) -> Vec<u64> {
     axes.iter().map(|&axis| shape[axis]).collect()
 }
 
-/// The product of the strands, as C-order offsets over `axes`.
+/// The product of the strands, as C-order offsets over `axes`, in runs that suit old rows of `row`.
 fn flatten<'a>(
     strands: impl Iterator<Item = &'a Arc<Strand>>,
     axes: &[usize],
     shape: &[u64],
+    row: u64,
     allowance: &mut Allowance,
 ) -> Result<Vec<Run>, TooLarge> {
     let strides = c_strides(&lengths(axes, shape));
@@ -118,7 +124,9 @@ fn flatten<'a>(
                 allowance.spend(1)?;
                 product.push(Run { count: outer.count * inner.count, ..sum(inner, outer) });
             } else {
-                let (long, short) = if outer.count > inner.count { (outer, inner) } else { (inner, outer) };
+                let lines = |long: Run, short: Run| short.count.saturating_mul(long.table_cuts(row).0);
+                let (long, short) =
+                    if lines(outer, inner) < lines(inner, outer) { (outer, inner) } else { (inner, outer) };
                 allowance.spend(short.count)?;
                 product.extend((0..short.count).map(|n| sum(long, short.part(n, 1))));
             }

@@ -72,10 +72,8 @@ impl Run {
     /// Seen as positions in a table with rows of `width`, cuts it into runs that each keep to
     /// one row or to one column. It goes by rows unless they are short and columns are fewer.
     pub fn cut_table(self, width: u64) -> impl Iterator<Item = Self> {
-        let stride = self.step.unsigned_abs();
-        let rows = self.count.min((self.count - 1) * stride / width + 1);
-        let narrow = rows > 2 && self.count / rows < SHORT_RUN;
-        let columns = narrow.then(|| width / gcd(stride, width)).filter(|&columns| columns < rows);
+        let (count, by_columns) = self.table_cuts(width);
+        let columns = by_columns.then_some(count);
         let by_column = columns.into_iter().flat_map(move |columns| {
             (0..columns).map(move |n| {
                 let column = self.part(n, (self.count - n).div_ceil(columns));
@@ -85,6 +83,15 @@ impl Run {
         });
         let by_row = self.cut(move |index| ((), row_of(index, width))).map(|(_, run)| run);
         by_column.chain(by_row.take(if columns.is_some() { 0 } else { usize::MAX }))
+    }
+
+    /// About how many runs `cut_table` makes, and whether they are columns.
+    pub fn table_cuts(self, width: u64) -> (u64, bool) {
+        let stride = self.step.unsigned_abs();
+        let rows = self.count.min((self.count - 1) * stride / width + 1);
+        let narrow = rows > 2 && self.count / rows < SHORT_RUN;
+        let columns = narrow.then(|| width / gcd(stride, width)).filter(|&columns| columns < rows);
+        (columns.unwrap_or(rows), columns.is_some())
     }
 
     /// The rows that it advances at each step, if it keeps to one column of such a table.

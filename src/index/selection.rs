@@ -26,11 +26,14 @@ pub struct Strand {
     pub lines: Vec<Line>,
 }
 
+/// An index on each of a strand's axes.
+pub type Start = SmallVec<[u64; 3]>;
+
 /// A run along one of its strand's axes.
 #[derive(Clone, Debug)]
 pub struct Line {
     /// The first element's index on each of the strand's axes.
-    pub start: SmallVec<[u64; 2]>,
+    pub start: Start,
     /// Which of them advances. With a step of 0, none does.
     pub moving: usize,
     pub step: i64,
@@ -47,6 +50,11 @@ pub struct Allowance(pub u64);
 pub struct TooLarge;
 
 impl Allowance {
+    /// For lines that others have replaced.
+    pub fn refund(&mut self, lines: u64) {
+        self.0 += lines;
+    }
+
     pub fn spend(&mut self, lines: u64) -> Result<(), TooLarge> {
         self.0 = self.0.checked_sub(lines).ok_or(TooLarge)?;
         Ok(())
@@ -55,7 +63,7 @@ impl Allowance {
 
 impl Line {
     /// `run`, on the `moving` axis of `start`.
-    pub fn new(mut start: SmallVec<[u64; 2]>, moving: usize, run: Run) -> Self {
+    pub fn new(mut start: Start, moving: usize, run: Run) -> Self {
         start[moving] = run.source;
         Self { start, moving, step: run.step, count: run.count, dest: run.dest, dest_step: run.dest_step }
     }
@@ -75,9 +83,10 @@ impl Line {
     }
 
     /// The line with `run`, made from `self.on(slot)`, in place of that.
+    #[inline]
     pub fn with(&self, slot: usize, run: Run) -> Self {
         if slot == self.moving {
-            return Self::new(self.start.clone(), slot, run);
+            return Self::new(Start::from_slice(&self.start), slot, run);
         }
         let mut line = self.clone();
         line.start[slot] = run.source;
@@ -154,7 +163,7 @@ impl Selection {
                         allowance.spend(1)
                     })?;
                 }
-                allowance.0 += strand.lines.len() as u64;
+                allowance.refund(strand.lines.len() as u64);
                 (*axis, strand.lines) = (source_axis, lines);
             }
         }

@@ -14,7 +14,9 @@ use crate::index::reshape;
 use crate::index::run::{Run, cell_between, row_of};
 
 /// Uncompressed data is worth reading in stretches of at least this many bytes.
-const PLAIN_STRETCH: u64 = 4096;
+const PLAIN_STRETCH: u64 = 4 << 10;
+/// A window that crosses a join opens each of its files, which is worth doing for this many elements.
+const PART_STRETCH: u64 = 32 << 10;
 /// A longer list than this is taken to be one band.
 const MAX_LISTED_BANDS: usize = 1 << 21;
 
@@ -60,9 +62,15 @@ impl Node {
                 let band = join.parts[part].band(axis, index - extent.start);
                 extent.start + band.start..extent.start + band.end
             }
-            // The parts are nearly always chunked alike, so the one that holds the middle speaks for all.
             Step::Join(join) => {
-                join.parts[cell_between(&join.edges, self.shape[join.axis] / 2).0].band(axis, index)
+                // The parts are nearly always chunked alike, so the one in the middle speaks for all.
+                let part = &join.parts[cell_between(&join.edges, self.shape[join.axis] / 2).0];
+                let row: u64 = part.shape[axis + 1..].iter().product();
+                let rows = row_of(
+                    index,
+                    if self.coded || axis > join.axis { 1 } else { PART_STRETCH.div_ceil(row) },
+                );
+                part.band(axis, rows.start).start..part.band(axis, rows.end.min(self.shape[axis]) - 1).end
             }
             Step::Reshape(inner) => {
                 let groups = reshape::groups(&self.shape, &inner.shape);
@@ -115,15 +123,18 @@ fn listed_edges(inner: &Node, axis: usize, picks: &Picks) -> Option<Vec<u64>> {
     let visits = picks.in_order(Run::of(0..picks.count())).flat_map(|run| {
         run.cut(|index| {
             let band = inner.band(axis, index);
-            (band.start, band)
+            (band.clone(), band)
         })
     });
     let (mut edges, mut first_visits) = (vec![0], HashMap::<_, _, foldhash::fast::FixedState>::default());
+    let mut unvisited = inner.shape[axis];
     for (number, (band, run)) in visits.enumerate() {
-        if number == MAX_LISTED_BANDS {
+        // Once every band is tied into one stretch, whatever follows returns to it.
+        if number == MAX_LISTED_BANDS || (unvisited == 0 && edges.len() == 2) {
             return Some(vec![0, picks.count()]);
         }
-        let first_visit = *first_visits.entry(band).or_insert(run.dest);
+        let first_visit = *first_visits.entry(band.start).or_insert(run.dest);
+        unvisited = unvisited.saturating_sub(if first_visit == run.dest { band.end - band.start } else { 0 });
         edges.truncate(edges.partition_point(|&edge| edge <= first_visit));
         edges.push(run.dest + run.count);
     }
