@@ -3,6 +3,7 @@
 mod adapter;
 mod linger;
 mod point;
+mod server;
 mod writeback;
 
 use std::os::fd::AsFd;
@@ -15,6 +16,7 @@ use fuser::{MountOption, Session, SessionACL};
 use self::adapter::Adapter;
 use self::linger::Linger;
 pub use self::point::{MountPoint, State};
+use self::server::Server;
 use self::writeback::Writeback;
 use crate::threads::cores;
 use crate::tree::{Inodes, Tree};
@@ -53,7 +55,8 @@ impl Mount {
 
         let writeback = Arc::default();
         let (inodes, linger) = (Arc::new(Inodes::new(tree)), Arc::new(Linger::new()));
-        let session = Session::new(Adapter::new(&inodes, threads, &linger, &writeback), point, &config);
+        let session =
+            Session::new(Adapter::new(Server::new(&inodes, &writeback), threads, &linger), point, &config);
         let session = session.map_err(|error| {
             explain_refusal(error, allow_other).context(format_args!("cannot mount on {}", point.display()))
         })?;

@@ -21,6 +21,8 @@ pub struct Overlay {
     /// The end of each written range, by its start. No two touch.
     written: BTreeMap<u64, u64>,
     bytes: u64,
+    /// What a commit has copied out, for as long as nothing has been written over it since.
+    pub copied: Option<Range<u64>>,
 }
 
 impl Overlay {
@@ -40,7 +42,7 @@ impl Overlay {
     }
 
     fn over(file: File) -> Self {
-        Self { file, blocks: BTreeMap::new(), written: BTreeMap::new(), bytes: 0 }
+        Self { file, blocks: BTreeMap::new(), written: BTreeMap::new(), bytes: 0, copied: None }
     }
 
     pub fn bytes(&self) -> u64 {
@@ -53,6 +55,7 @@ impl Overlay {
     }
 
     pub fn write(&mut self, at: u64, data: &[u8]) -> Result<()> {
+        self.copied.take_if(|copied| at < copied.end && copied.start < at + data.len() as u64);
         for (block, within, part) in by_block(at, data.len()) {
             let next = self.blocks.len() as u64 * BLOCK;
             self.file.write_all_at(&data[part], *self.blocks.entry(block).or_insert(next) + within)?;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::{Mutex, RwLock};
+use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::overlay::Overlay;
 use super::{File, Tree};
@@ -22,7 +22,12 @@ use crate::view::check_writable;
 use crate::{Result, err};
 
 /// Finished bands are committed once they make this much for each thread.
-const BATCH_BYTES: u64 = 16 << 20;
+const BATCH_BYTES: u64 = 8 << 20;
+/// A writer may get this many batches ahead of the commits.
+const BATCHES_AHEAD: u64 = 6;
+
+/// The right to commit, which one thread has at a time.
+type Turn<'a> = MutexGuard<'a, ()>;
 
 /// By the name of their view.
 pub type Writers = BTreeMap<String, Arc<Writer>>;
@@ -147,25 +152,27 @@ impl Writer {
         }
         let (_writing, most) = (self.writing.lock(), self.limit as usize);
         for (at, data) in (at..).step_by(most).zip(data.chunks(most)) {
-            if self.overlay.read().footprint() + data.len() as u64 > self.limit {
-                self.commit(tree, 0..u64::MAX)?;
+            let is_over = |limit| self.overlay.read().footprint() + data.len() as u64 > limit;
+            if is_over(self.limit.min(BATCHES_AHEAD * self.batch(tree))) {
+                self.commit_finished_bands(tree, &tree.commits.lock(), at.saturating_sub(1))?;
+            }
+            if is_over(self.limit) {
+                self.flush(tree)?;
             }
             self.overlay.write().write(at, data)?;
-            self.commit_finished_bands(tree, at)?;
         }
         Ok(())
     }
 
-    fn commit_finished_bands(&self, tree: &Tree, at: u64) -> Result<()> {
-        // The band that the writer is in stays behind, so that its chunks are encoded once.
-        let batch = (BATCH_BYTES * tree.engine.threads() as u64).min(self.limit / 4);
-        let Some(written) = self
-            .overlay
-            .read()
-            .overlapping(at..at + 1)
-            .next()
-            .filter(|written| written.end - written.start >= batch)
-        else {
+    fn batch(&self, tree: &Tree) -> u64 {
+        (BATCH_BYTES * tree.engine.threads() as u64).min(self.limit / 4)
+    }
+
+    /// Commits the stretch that was written up to `at`, if it makes a batch. The band that it ends
+    /// in stays behind, so that its chunks are encoded once.
+    fn commit_finished_bands(&self, tree: &Tree, turn: &Turn, at: u64) -> Result<()> {
+        let stretch = self.overlay.read().overlapping(at..at + 1).next();
+        let Some(written) = stretch.filter(|written| written.end - written.start >= self.batch(tree)) else {
             return Ok(());
         };
         let stream = self.stream(&tree.catalog)?;
@@ -175,38 +182,37 @@ impl Writer {
         } else {
             written.end
         };
-        if finished >= written.start + batch { self.commit(tree, written.start..finished) } else { Ok(()) }
+        if finished > written.start { self.commit(tree, turn, written.start..finished) } else { Ok(()) }
     }
 
-    /// Saves what has been written within `bytes`. What cannot be saved stays, for the next try.
-    fn commit(&self, tree: &Tree, mut bytes: Range<u64>) -> Result<()> {
+    fn flush(&self, tree: &Tree) -> Result<()> {
         if self.is_scratch || self.overlay.read().bytes() == 0 {
             return Ok(());
         }
-        let (_commits, mut overlay, mut result) = (tree.commits.lock(), self.overlay.write(), Ok(()));
-        while !bytes.is_empty() && overlay.overlapping(bytes.clone()).next().is_some() {
+        self.commit(tree, &tree.commits.lock(), 0..u64::MAX)
+    }
+
+    /// Saves what has been written within `bytes`. What cannot be saved stays, for the next try.
+    fn commit(&self, tree: &Tree, _: &Turn, mut bytes: Range<u64>) -> Result<()> {
+        let mut result = Ok(());
+        while !bytes.is_empty() && self.overlay.read().overlapping(bytes.clone()).next().is_some() {
             // The source may have changed a moment ago, and is never written through an old index.
             tree.catalog.distrust();
-            let tried = self.commit_some(tree, &mut overlay, &bytes);
+            let tried = self.commit_some(tree, &bytes);
             let (end, saved) = tried.unwrap_or_else(|error| (bytes.end, Err(error)));
-            tree.catalog.distrust();
             (bytes.start, result) = (end, result.and(saved));
         }
         result.context(|| format!("saving view {:?}", self.view))
     }
 
-    /// Tries to save the start of `bytes`, and says where that ends and how it went.
-    fn commit_some(
-        &self,
-        tree: &Tree,
-        overlay: &mut Overlay,
-        bytes: &Range<u64>,
-    ) -> Result<(u64, Result<()>)> {
+    /// Tries to save the start of `bytes`, and says where that ends and how it went. Writing goes
+    /// on meanwhile, and what it touches stays in the overlay.
+    fn commit_some(&self, tree: &Tree, bytes: &Range<u64>) -> Result<(u64, Result<()>)> {
         let stream = checked_streams(&tree.catalog, &tree.writers, tree.memory)?.remove(&*self.view);
         let Some(stream) = stream else {
             return Err(self.stream(&tree.catalog).err().unwrap_or_else(|| err!("its source is changing")));
         };
-        let size = stream.element_size();
+        let (size, mut overlay) = (stream.element_size(), self.overlay.write());
         let elements = |written: Range<u64>| {
             written.start.max(bytes.start) / size..written.end.min(bytes.end).div_ceil(size)
         };
@@ -223,13 +229,21 @@ impl Writer {
             read_over(
                 tree,
                 &stream,
-                overlay,
+                &overlay,
                 range.start * size,
                 rest.split_off_mut(..len(range)).unwrap_or_default(),
             )?;
         }
+        overlay.copied = Some(ranges[0].start * size..ranges[ranges.len() - 1].end * size);
+        drop(overlay);
+
         let (end, saved) = tree.engine.write(&stream, &ranges, &data);
-        Ok((end * size, saved.map(|()| overlay.forget(ranges[0].start * size..end * size))))
+        tree.catalog.distrust();
+        let mut overlay = self.overlay.write();
+        if let Some(copied) = overlay.copied.take().filter(|_| saved.is_ok()) {
+            overlay.forget(copied.start..end * size);
+        }
+        Ok((end * size, saved))
     }
 }
 
@@ -267,14 +281,24 @@ impl Tree {
         Ok(data.len() - rest.len())
     }
 
+    /// Commits what a write that ended at `offset` has finished, unless a commit is under way. Done
+    /// after the writer has had its answer, it overlaps the writing with the encoding.
+    pub fn write_behind(&self, file: &File, offset: u64) -> Result<()> {
+        let writer = file.writer.as_ref().filter(|writer| !writer.is_scratch);
+        match (writer, file.content.stream_bytes(offset.saturating_sub(1)..offset), self.commits.try_lock()) {
+            (Some(writer), Some(last), Some(turn)) => writer.commit_finished_bands(self, &turn, last.start),
+            _ => Ok(()),
+        }
+    }
+
     /// Once this returns, what was written to the file's view is in its source.
     pub fn flush(&self, file: &File) -> Result<()> {
-        file.writer.as_ref().map_or(Ok(()), |writer| writer.commit(self, 0..u64::MAX))
+        file.writer.as_ref().map_or(Ok(()), |writer| writer.flush(self))
     }
 
     /// Tries every view, even after one has failed.
     pub fn flush_all(&self) -> Result<()> {
-        self.writers.values().map(|writer| writer.commit(self, 0..u64::MAX)).fold(Ok(()), Result::and)
+        self.writers.values().map(|writer| writer.flush(self)).fold(Ok(()), Result::and)
     }
 
     pub fn is_writable(&self) -> bool {
