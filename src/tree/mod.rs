@@ -201,6 +201,10 @@ impl File {
         self.writer.is_some()
     }
 
+    pub fn writes_through(&self) -> bool {
+        self.writer.as_ref().is_some_and(|writer| !writer.is_scratch)
+    }
+
     pub fn refuse_writing(&self) -> crate::Error {
         let cure =
             "a view's first file is writable if the view sets `writable = true` or `writable = \"scratch\"`";

@@ -38,7 +38,7 @@ pub struct Writer {
     layout: (Element, Vec<Vec<u64>>),
     /// The last generation that was found to have that layout.
     suited: AtomicU64,
-    is_scratch: bool,
+    pub is_scratch: bool,
     /// The most that may wait to be committed.
     limit: u64,
     overlay: RwLock<Overlay>,
@@ -284,7 +284,7 @@ impl Tree {
     /// Commits what a write that ended at `offset` has finished, unless a commit is under way. Done
     /// after the writer has had its answer, it overlaps the writing with the encoding.
     pub fn write_behind(&self, file: &File, offset: u64) -> Result<()> {
-        let writer = file.writer.as_ref().filter(|writer| !writer.is_scratch);
+        let writer = file.writer.as_ref().filter(|_| file.writes_through());
         match (writer, file.content.stream_bytes(offset.saturating_sub(1)..offset), self.commits.try_lock()) {
             (Some(writer), Some(last), Some(turn)) => writer.commit_finished_bands(self, &turn, last.start),
             _ => Ok(()),

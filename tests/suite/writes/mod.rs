@@ -196,3 +196,19 @@ fn scratch_takes_writes_at_any_offset_and_says_what_it_discards() {
     assert!(output.status.success() && String::from_utf8_lossy(&output.stderr).contains("discarded 8 bytes"));
     assert_eq!((stored(&folder, "t/0"), names_in(&folder.path("t")).len()), (counting(1024), 1));
 }
+
+#[test]
+fn a_reader_that_has_cached_a_page_sees_a_write_only_handle_change_it() {
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[8], &[4], &counting(8));
+    let mount = folder.mount(ZARR);
+    let (reader, mut second) = (File::open(mount.path("v.bin")).unwrap(), [0; 4]);
+    reader.read_exact_at(&mut second, 4).unwrap();
+    assert_eq!(i32::from_le_bytes(second), 1);
+
+    let writer = File::options().write(true).open(mount.path("v.bin")).unwrap();
+    reader.read_exact_at(&mut second, 4).unwrap();
+    put(&writer, 1, &[77]);
+    reader.read_exact_at(&mut second, 4).unwrap();
+    assert_eq!(i32::from_le_bytes(second), 77);
+}
