@@ -39,6 +39,7 @@ use crate::threads::{Gate, Pool};
 use crate::view::Node;
 
 const LARGE_READ_BYTES: u64 = 32 << 10;
+const LARGE_READS: usize = 12;
 const REMOTE_REQUESTS: usize = 64;
 
 pub struct Engine {
@@ -47,9 +48,8 @@ pub struct Engine {
     decoders: Pool,
     /// A plan takes memory before it is paid for, so only a few readers may have one in hand.
     planners: Gate,
-    /// Nor are the copies paid for that a large read gathers from several windows. Local and remote
-    /// reads have a gate each, so that the network holds up no local one.
-    large_reads: [Gate; 2],
+    /// Nor are the copies paid for that a large read gathers from several windows.
+    large_reads: Gate,
     memory: u64,
 }
 
@@ -66,22 +66,30 @@ pub struct Stream {
     /// Never reused, so no window outlives its generation.
     id: u64,
     pub node: Arc<Node>,
-    /// Threads that wait on the network. Each view has its own, so a slow one holds up no other.
-    fetchers: Option<Pool>,
+    remote: Option<Remote>,
     /// Held while a window is laid out.
     pacing: Mutex<Pacing>,
     /// Where a scan was when reading ahead last found no room. Asking again costs a plan.
     refused_at: AtomicU64,
 }
 
+/// What waits on the network. Each view has its own, so that a slow one holds up no other.
+struct Remote {
+    fetchers: Pool,
+    large_reads: Gate,
+}
+
 impl Stream {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
         static IDS: AtomicU64 = AtomicU64::new(0);
-        let fetchers = node.remote.then(|| Pool::new("fetch", REMOTE_REQUESTS));
+        let remote = node.remote.then(|| Remote {
+            fetchers: Pool::new("fetch", REMOTE_REQUESTS),
+            large_reads: Gate::new(LARGE_READS),
+        });
         Arc::new(Self {
             id: IDS.fetch_add(1, Relaxed),
             node,
-            fetchers,
+            remote,
             pacing: Mutex::default(),
             refused_at: u64::MAX.into(),
         })
@@ -108,7 +116,7 @@ impl Engine {
         });
         let scans = Scans::new((2 * WINDOW_COST).min(memory / 4));
         let planners = Gate::new((threads + 1).min(2 + (memory >> 25) as usize));
-        let large_reads = [(); 2].map(|()| Gate::new(12 + (memory >> 25) as usize));
+        let large_reads = Gate::new(LARGE_READS + (memory >> 25) as usize);
         Self { services, scans, decoders: Pool::new("decode", threads), planners, large_reads, memory }
     }
 
@@ -136,7 +144,7 @@ impl Engine {
     /// These bytes of the stream, or an error. The caller must hold no other segments, since
     /// their memory may be waited for.
     pub fn read(&self, stream: &Stream, bytes: Range<u64>) -> Result<Segments> {
-        let gate = &self.large_reads[usize::from(stream.node.remote)];
+        let gate = stream.remote.as_ref().map_or(&self.large_reads, |remote| &remote.large_reads);
         let _place = (bytes.end - bytes.start > LARGE_READ_BYTES).then(|| gate.enter());
         Reader::new(self, stream, &bytes).read(bytes)
     }
@@ -153,7 +161,7 @@ impl Engine {
     }
 
     fn pool<'a>(&'a self, stream: &'a Stream) -> &'a Pool {
-        stream.fetchers.as_ref().unwrap_or(&self.decoders)
+        stream.remote.as_ref().map_or(&self.decoders, |remote| &remote.fetchers)
     }
 
     fn draft(&self, stream: &Stream, elements: Range<u64>) -> Draft {
