@@ -121,7 +121,7 @@ pub struct ViewDecl {
     #[serde(default)]
     pub clamp: bool,
     /// The value that stands in for NaN.
-    pub missing: Option<At<f64>>,
+    pub missing: Option<At<Scalar>>,
 
     /// The order of the elements in this view's files.
     #[serde(default)]

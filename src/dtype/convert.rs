@@ -25,7 +25,7 @@ pub struct Cast {
     pub markers: Vec<Vec<u8>>,
     pub scale_and_shift: Option<(f64, f64)>,
     /// What stands in for NaN, after scaling.
-    pub missing: Option<f64>,
+    pub missing: Option<Number>,
     pub clamp: bool,
 }
 
@@ -119,7 +119,7 @@ impl Cast {
             let what = if is_stored_as_integer(from) { "scaled values".into() } else { from.to_string() };
             return Err(err!("{what} may not fit in {to}").cure("add `clamp = true` to round and saturate"));
         }
-        match self.missing.map(Number::Float) {
+        match self.missing {
             Some(missing) if missing.stored_as(to).is_none() => {
                 bail!("`missing` is {missing}, which {to} cannot hold")
             }
@@ -174,7 +174,11 @@ impl Cast {
             Some((scale, shift)) => update(wide, |value: f64| value * scale + shift),
             None => {}
         }
-        match self.missing {
+        match self.missing.map(Number::as_f64) {
+            // A float64 does not hold every 64-bit integer, so this one goes in after narrowing.
+            Some(_) if self.to.is_integer() && self.to.size() == 8 => {
+                return self.narrow_with_missing(wide, output);
+            }
             Some(missing) if self.from.is_complex() => {
                 update(
                     wide,
@@ -203,6 +207,17 @@ impl Cast {
                 map(input, wide, |value: i64| sticky(value.unsigned_abs()).copysign(value as f64))
             }
             _ => with_integer!(self.from, T => map(input, wide, |value: T| value as f64)),
+        }
+    }
+
+    fn narrow_with_missing(&self, wide: &[u8], output: &mut [u8]) {
+        let missing =
+            self.missing.and_then(|missing| missing.stored_as(self.to)).expect("the cast was checked");
+        self.narrow(wide, output);
+        for (value, narrowed) in wide.chunks_exact(8).zip(output.chunks_exact_mut(missing.len())) {
+            if read::<f64>(value).is_nan() {
+                narrowed.copy_from_slice(&missing);
+            }
         }
     }
 

@@ -4,7 +4,7 @@ use super::join::Joining;
 use super::packing::{PACKING_ATTRIBUTES, RANGE_ATTRIBUTES};
 use super::select::{self, Selector};
 use super::{Surroundings, Value, View};
-use crate::config::{At, Axes, Slice, ViewDecl};
+use crate::config::{At, Axes, Scalar, Slice, ViewDecl};
 use crate::dtype::{Cast, Conversion, DType, Element};
 use crate::error::Context;
 use crate::index::mapping::{Mapping, Take};
@@ -127,8 +127,8 @@ fn transposed(view: &View, axes: &Axes) -> Result<View> {
 }
 
 fn cast(decl: &ViewDecl, from: Element) -> Result<Cast> {
-    let mut cast =
-        Cast { clamp: decl.clamp, missing: decl.missing.as_deref().copied(), ..Cast::new(from, from) };
+    let missing = decl.missing.as_ref().map(|missing| missing.with(Scalar::number)).transpose()?;
+    let mut cast = Cast { clamp: decl.clamp, missing, ..Cast::new(from, from) };
     if let Some((key, place)) = present_keys!(decl; scale, shift).next() {
         if decl.dtype.is_none() {
             return Err(

@@ -222,3 +222,29 @@ fn an_integer_that_does_not_fit_fails_its_read() {
     assert_eq!(tree.values::<i8>("v[6, 6:8].bin"), [126, 127]);
     assert!(tree.try_bytes("v[6, 8].bin").unwrap_err().to_string().contains("128"));
 }
+
+#[test]
+fn missing_keeps_every_digit_of_a_64_bit_integer() {
+    let folder = Folder::new();
+    folder.write_npy("a.npy", "<f4", &[1, 2], &[1.5, f32::NAN]);
+    let tree = folder.tree(&with_view("dtype = 'i8'\nclamp = true\nmissing = -9223372036854775806"));
+    assert_eq!(tree.values::<i64>("v.bin"), [2, i64::MIN + 2]);
+}
+
+/// Writes `a.zarr`, a row of float32 with these attributes.
+fn write_with_attributes(folder: &Folder, attributes: serde_json::Value, values: &[f32]) {
+    let metadata = json!({"zarr_format": 2, "shape": [values.len()], "chunks": [values.len()], "dtype": "<f4",
+        "order": "C", "compressor": null, "filters": null, "fill_value": null});
+    folder.write("a.zarr/.zarray", metadata.to_string());
+    folder.write("a.zarr/.zattrs", attributes.to_string());
+    folder.write("a.zarr/0", bytes_of(values));
+}
+
+#[test]
+fn a_marker_of_zero_has_either_sign() {
+    let folder = Folder::new();
+    write_with_attributes(&folder, json!({"missing_value": 0}), &[0.0, -0.0, 1.0]);
+    let tree = folder
+        .tree("sources.a = { path = 'a.zarr', unpack = true }\nviews.v = { source = 'a', missing = 9 }");
+    assert_eq!(tree.values::<f32>("v.bin"), [9.0, 9.0, 1.0]);
+}
