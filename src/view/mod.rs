@@ -151,7 +151,13 @@ impl View {
             let source = &mapping.source_axes[*axis];
             Some((source.view_axis?, join::parts_picked(lengths, &source.picks)?))
         });
-        Ok(Self { dims, coordinates, parts, node: self.node.mapped(mapping), ..self.clone() })
+        let is_whole =
+            mapping.source_axes.iter().zip(self.shape()).all(|(axis, &len)| axis.picks.is_all(len));
+        let mut view = Self { dims, coordinates, parts, node: self.node.mapped(mapping), ..self.clone() };
+        if !is_whole {
+            view.forget_attributes(&[packing::ACTUAL_RANGE]);
+        }
+        Ok(view)
     }
 
     /// Does `take` to one axis, or before it, and leaves the others whole.

@@ -8,7 +8,9 @@ use crate::{Result, bail, ensure};
 const FACTORS: [&str; 2] = ["scale_factor", "add_offset"];
 const MARKERS: [&str; 2] = ["_FillValue", "missing_value"];
 pub const PACKING_ATTRIBUTES: [&str; 4] = [FACTORS[0], FACTORS[1], MARKERS[0], MARKERS[1]];
-pub const RANGE_ATTRIBUTES: [&str; 4] = ["valid_range", "valid_min", "valid_max", "actual_range"];
+/// The least and greatest value of the whole array.
+pub const ACTUAL_RANGE: &str = "actual_range";
+pub const RANGE_ATTRIBUTES: [&str; 4] = ["valid_range", "valid_min", "valid_max", ACTUAL_RANGE];
 /// Unlike these, `actual_range` is of the unpacked values.
 const STORED_RANGES: &[&str] = RANGE_ATTRIBUTES.split_at(3).0;
 

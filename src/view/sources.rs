@@ -7,7 +7,7 @@ use bytesize::ByteSize;
 
 use super::coordinates::StoredAxes;
 use super::join::Joining;
-use super::packing::honour_unsigned;
+use super::packing::{ACTUAL_RANGE, honour_unsigned};
 use super::{Leaf, Node, Surroundings, Value, View};
 use crate::config::{Absent, Ragged, SourceDecl};
 use crate::error::Context;
@@ -125,7 +125,9 @@ fn items_of_lengths(view: &View, lengths: &[u64], surroundings: Surroundings) ->
         "the lengths add up to {total}, and the shape is {:?}",
         view.shape()
     );
-    let view = View { parts: None, ..view.clone() };
+    let mut view = View { parts: None, ..view.clone() };
+    // Done once here, so that the items share their attributes.
+    view.forget_attributes(&[ACTUAL_RANGE]);
     let items = edges
         .iter()
         .zip(lengths)

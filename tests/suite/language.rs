@@ -248,3 +248,22 @@ fn a_marker_of_zero_has_either_sign() {
         .tree("sources.a = { path = 'a.zarr', unpack = true }\nviews.v = { source = 'a', missing = 9 }");
     assert_eq!(tree.values::<f32>("v.bin"), [9.0, 9.0, 1.0]);
 }
+
+#[test]
+fn attributes_last_while_they_are_true() {
+    let folder = Folder::new();
+    let attributes = json!({"_FillValue": "NaN", "actual_range": [1, 2], "missing_value": -1, "units": "K"});
+    write_with_attributes(&folder, attributes, &[1.0, 2.0, -1.0, f32::NAN]);
+    for (keys, kept) in [
+        ("slice = 'None'", &["_FillValue", "actual_range", "missing_value", "units"][..]),
+        ("slice = ':1'", &["_FillValue", "missing_value", "units"]),
+        ("missing = 0", &["actual_range", "missing_value", "units"]),
+        ("dtype = 'f4', scale = 2", &[]),
+    ] {
+        let config = format!(
+            "sources.a = {{ path = 'a.zarr', unpack = false }}\nviews.v = {{ source = 'a', {keys} }}"
+        );
+        let description = folder.tree(&config).json("v.json");
+        assert_eq!(Vec::from_iter(description["attributes"].as_object().unwrap().keys()), kept, "{keys}");
+    }
+}
