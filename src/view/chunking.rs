@@ -5,6 +5,7 @@ use std::hash::BuildHasher;
 use serde::Serialize;
 
 use super::node::{Node, Step};
+use super::reach::Reach;
 use crate::index::reshape;
 use crate::index::run::{Run, cell_between, row_of};
 use crate::index::selection::Allowance;
@@ -48,7 +49,7 @@ impl Chunking {
     }
 
     fn following_source(node: &Node) -> Option<Self> {
-        let (mut chunking, mut stored) = (Self::default(), false);
+        let (mut chunking, mut stored, reach) = (Self::default(), false, Reach::of(node));
         for (axis, &len) in node.shape.iter().enumerate() {
             let (mut runs, mut index, mut last_chunk, mut visits) =
                 (Vec::new(), 0, None, Allowance(MAX_VISITS));
@@ -56,7 +57,7 @@ impl Chunking {
                 if index == len {
                     break;
                 }
-                let stay = node.stay(axis, Run::of(index..len), &mut visits)?;
+                let stay = node.stay(axis, Run::of(index..len), &reach, &mut visits)?;
                 match runs.last_mut() {
                     Some(run) if last_chunk == Some(stay.chunk) => *run += stay.count,
                     _ => runs.push(stay.count),
@@ -85,7 +86,7 @@ impl Chunking {
 
 impl Node {
     /// `None` where the axis no longer follows one of the source's, or takes too many visits to follow.
-    fn stay(&self, axis: usize, indices: Run, visits: &mut Allowance) -> Option<Stay> {
+    fn stay(&self, axis: usize, indices: Run, reach: &Reach, visits: &mut Allowance) -> Option<Stay> {
         visits.spend(1).ok()?;
         let on_new_axis = Some(Stay { chunk: 0, count: indices.count, stored: false });
         match &self.step {
@@ -100,9 +101,9 @@ impl Node {
                 let chunk = grid.chunk_of(indices.source);
                 Some(Stay { chunk, count: indices.while_in(&grid.extent(chunk)).count, stored: true })
             }
-            Step::Convert(inner, _) => inner.stay(axis, indices, visits),
+            Step::Convert(inner, _) => inner.stay(axis, indices, reach, visits),
             Step::Map { inner, mapping, .. } => match mapping.follower(axis) {
-                Some((axis, picks)) => inner.stay(axis, picks.lead(indices), visits),
+                Some((axis, picks)) => inner.stay(axis, picks.lead(indices), reach, visits),
                 None => on_new_axis,
             },
             Step::Join(join) if axis == join.axis => {
@@ -110,27 +111,25 @@ impl Node {
                 let stay = join.parts[part].stay(
                     axis,
                     indices.while_in(&extent).relative_to(extent.start),
+                    reach,
                     visits,
                 )?;
                 Some(Stay { chunk: mix(part as u64, stay.chunk), ..stay })
             }
-            Step::Join(join) => {
-                let mut parts = join.parts.iter().filter(|part| part.shape[join.axis] > 0);
-                parts.try_fold(on_new_axis?, |all, part| {
-                    let one = part.stay(axis, indices.part(0, all.count), visits)?;
-                    Some(Stay {
-                        chunk: mix(all.chunk, one.chunk),
-                        count: one.count,
-                        stored: all.stored || one.stored,
-                    })
+            Step::Join(join) => reach.parts(join).try_fold(on_new_axis?, |all, part| {
+                let one = part.stay(axis, indices.part(0, all.count), reach, visits)?;
+                Some(Stay {
+                    chunk: mix(all.chunk, one.chunk),
+                    count: one.count,
+                    stored: all.stored || one.stored,
                 })
-            }
+            }),
             Step::Reshape(_) if self.shape[axis] == 1 => on_new_axis,
             Step::Reshape(inner) => {
                 let kept = reshape::groups(&self.shape, &inner.shape)
                     .into_iter()
                     .find(|group| group.new == [axis])?;
-                if let [old] = kept.old[..] { inner.stay(old, indices, visits) } else { None }
+                if let [old] = kept.old[..] { inner.stay(old, indices, reach, visits) } else { None }
             }
         }
     }

@@ -9,6 +9,7 @@ mod leaf;
 mod node;
 mod packing;
 mod plan;
+mod reach;
 mod runs;
 mod select;
 mod sources;

@@ -171,6 +171,23 @@ fn views_with_unlike_chunks_join_and_keep_their_grids() {
 }
 
 #[test]
+fn only_the_selected_parts_of_a_join_cut_its_grid() {
+    let folder = Folder::new();
+    for width in 2..5 {
+        folder.write_zarr(&format!("{width}.zarr"), &[6], &[width], &counting(6));
+    }
+    let tree = folder.tree("sources.a = { path = '*.zarr', stack = 0 }");
+    for (slice, chunks) in [
+        (":", json!([[1, 1, 1], [2, 1, 1, 2]])),
+        ("1", json!([[3, 3]])),
+        ("::-2", json!([[1, 1], [2, 2, 2]])),
+        ("[2, 2]", json!([[2], [4, 2]])),
+    ] {
+        assert_eq!(tree.json(&format!("a[{slice}].json"))["chunks"], chunks, "{slice}");
+    }
+}
+
+#[test]
 fn ragged_files_are_picked_and_then_each_is_sliced() {
     let folder = Folder::new();
     write_days(&folder);
