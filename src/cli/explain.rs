@@ -2,6 +2,7 @@ use std::io::Write;
 use std::ops::Range;
 
 use arrayfs::engine::Stream;
+use arrayfs::file::Content;
 use arrayfs::view::{ChunkRun, chunk_runs};
 use arrayfs::{Error, Result, Tree};
 use bytesize::ByteSize;
@@ -24,40 +25,47 @@ pub struct Args {
     json: bool,
 }
 
+/// The elements of a stream that a read needs.
+struct Needed<'a> {
+    stream: &'a Stream,
+    elements: Range<u64>,
+    /// The file's first element, from which those that are printed count.
+    origin: u64,
+}
+
 impl Args {
     pub fn run(self) -> Outcome {
         let (tree, file, range) = self.read.open()?;
-        let ends = [
-            range.start..range.end.min(range.start + (1 << 20)),
-            range.end.saturating_sub(1 << 20).max(range.start)..range.end,
-        ];
-        let bytes = ends
-            .into_iter()
-            .filter_map(|end| file.content.stream_bytes(end))
-            .reduce(|first, last| first.start..last.end);
-        print(|out| {
-            let Some((stream, bytes)) = file.content.stream().zip(bytes) else {
-                return if self.json {
-                    Ok(())
-                } else {
-                    Ok(writeln!(out, "the read touches no element, and so no chunk")?)
-                };
-            };
-            let elements = bytes.start / stream.element_size()..bytes.end.div_ceil(stream.element_size());
-            if !self.json {
-                return summarise(&tree, stream, elements, out);
-            }
-            chunk_runs(&stream.node, elements).try_for_each(|run| {
+        print(|out| match (Needed::by(&file.content, range), self.json) {
+            (None, true) => Ok(()),
+            (None, false) => Ok(writeln!(out, "the read touches no element, and so no chunk")?),
+            (Some(needed), true) => needed.runs().try_for_each(|run| {
                 Ok(writeln!(out, "{}", serde_json::to_string(&run).map_err(Error::new)?)?)
-            })
+            }),
+            (Some(needed), false) => summarise(&tree, &needed, out),
         })
     }
 }
 
-fn summarise(tree: &Tree, stream: &Stream, elements: Range<u64>, out: &mut dyn Write) -> Result<()> {
+impl<'a> Needed<'a> {
+    fn by(content: &'a Content, range: Range<u64>) -> Option<Self> {
+        let (stream, bytes) = (content.stream()?, content.stream_bytes(range)?);
+        let elements = bytes.start / stream.element_size()..bytes.end.div_ceil(stream.element_size());
+        Some(Self { stream, elements, origin: content.first_element() })
+    }
+
+    fn runs(&self) -> impl Iterator<Item = ChunkRun> {
+        chunk_runs(&self.stream.node, self.elements.clone())
+            .map(|run| ChunkRun { dest: run.dest - self.origin, ..run })
+    }
+}
+
+fn summarise(tree: &Tree, needed: &Needed, out: &mut dyn Write) -> Result<()> {
+    let Needed { stream, elements, origin } = needed;
     let cost = tree.engine.cost(stream, elements.clone(), EXAMINED_TILES);
-    let (count, size) = (elements.end - elements.start, stream.element_size());
-    writeln!(out, "elements        {} to {} ({})", elements.start, elements.end - 1, ByteSize(count * size))?;
+    let (first, count, size) =
+        (elements.start - origin, elements.end - elements.start, stream.element_size());
+    writeln!(out, "elements        {first} to {} ({})", first + count - 1, ByteSize(count * size))?;
     let scale = count as f64 / cost.elements as f64;
     let about = |figure: u64| {
         if cost.elements == count {
@@ -81,9 +89,7 @@ fn summarise(tree: &Tree, stream: &Stream, elements: Range<u64>, out: &mut dyn W
         ByteSize(tree.engine.memory_limit())
     )?;
     writeln!(out, "first runs")?;
-    for ChunkRun { chunk, source, count, step, dest, .. } in
-        chunk_runs(&stream.node, elements).take(SHOWN_RUNS)
-    {
+    for ChunkRun { chunk, source, count, step, dest, .. } in needed.runs().take(SHOWN_RUNS) {
         writeln!(out, "    chunk {chunk:?}: {count} elements from {source} in steps of {step}, to {dest}")?;
     }
     Ok(())

@@ -18,6 +18,16 @@ pub struct Records {
     big_endian: bool,
 }
 
+/// Where a byte of the file lies.
+struct Place {
+    record: u64,
+    /// The subrecord, and its length without markers.
+    part: u64,
+    len: u64,
+    /// From the start of the subrecord's first marker.
+    at: u64,
+}
+
 impl Records {
     /// One record for each index of the slowest axis.
     pub fn of(item: &Item) -> Self {
@@ -33,11 +43,9 @@ impl Records {
 
     /// The marker or the elements with which a range of the file starts.
     pub fn first_span(self, range: Range<u64>) -> Span {
-        let (record, within) = (range.start / self.stored_len(), range.start % self.stored_len());
-        let (part, at) = (within / (self.subrecord + 2 * MARKER), within % (self.subrecord + 2 * MARKER));
-        let (len, wanted) = (self.subrecord.min(self.len - part * self.subrecord), range.end - range.start);
+        let (Place { part, len, at, .. }, wanted) = (self.place(range.start), range.end - range.start);
         if (MARKER..MARKER + len).contains(&at) {
-            let start = record * self.len + part * self.subrecord + at - MARKER;
+            let start = self.element_bytes_before(range.start);
             return Span::Elements(start..start + wanted.min(MARKER + len - at));
         }
         // A marker is negative where the record goes on beyond it.
@@ -46,6 +54,18 @@ impl Records {
         let marker = if continues { -(len as i32) } else { len as i32 };
         let marker = if self.big_endian { marker.to_be_bytes() } else { marker.to_le_bytes() };
         Span::Fixed(marker[at as usize..MARKER.min(at + wanted) as usize].to_vec())
+    }
+
+    /// How many of the bytes before this offset are not markers.
+    pub fn element_bytes_before(self, offset: u64) -> u64 {
+        let Place { record, part, len, at } = self.place(offset);
+        record * self.len + part * self.subrecord + at.saturating_sub(MARKER).min(len)
+    }
+
+    fn place(self, offset: u64) -> Place {
+        let (record, within) = (offset / self.stored_len(), offset % self.stored_len());
+        let (part, at) = (within / (self.subrecord + 2 * MARKER), within % (self.subrecord + 2 * MARKER));
+        Place { record, part, len: self.subrecord.min(self.len - part * self.subrecord), at }
     }
 
     fn parts(self) -> u64 {

@@ -113,6 +113,11 @@ impl Content {
         self.body.as_ref().map(|body| &body.stream)
     }
 
+    /// Which of the stream's elements is the file's first. The items of a view share a stream.
+    pub fn first_element(&self) -> u64 {
+        self.body.as_ref().map_or(0, |body| body.bytes.start / body.stream.element_size())
+    }
+
     /// Whether the two differ in nothing but the values of their elements.
     pub fn is_laid_out_like(&self, other: &Self) -> bool {
         let layout = |content: &Self| {
@@ -148,10 +153,12 @@ impl Content {
 
     /// The bytes of the stream that a range of the file holds.
     pub fn stream_bytes(&self, range: Range<u64>) -> Option<Range<u64>> {
-        let spans = self
-            .spans(range)
-            .filter_map(|span| if let Span::Elements(bytes) = span { Some(bytes) } else { None });
-        spans.reduce(|all, next| all.start..next.end)
+        let Body { bytes, records, .. } = self.body.as_ref()?;
+        let [start, end] = [range.start, range.end].map(|at| {
+            let at = at.min(self.size()).saturating_sub(self.header.len() as u64);
+            bytes.start + records.map_or(at, |records| records.element_bytes_before(at))
+        });
+        (start < end).then_some(start..end)
     }
 
     /// A range of the file, which comes short only at its end. `elements` reads bytes of the stream.

@@ -61,6 +61,11 @@ fn runs_of(load: Load, first: u64) -> impl Iterator<Item = ChunkRun> + use<> {
     let (mut frame, _) = leaf.usual_frame(&chunk);
     frame.offset -= leaf.array.layout.header_bytes;
     let (stored, array) = (leaf.array.dtype.size() as i64, leaf.name.clone());
+    // What lies between one record and the next is no element of the chunk.
+    if leaf.array.layout.record_stride.is_some() {
+        let record = leaf.extents(&chunk).skip(1).map(|extent| extent.end - extent.start);
+        frame.strides[0] = record.product::<u64>() * stored as u64;
+    }
     let nests = load.transfers(&frame).into_iter().flat_map(|transfer| {
         let size = transfer.size as i64;
         transfer.nests.into_iter().map(move |nest| (nest, size))

@@ -243,6 +243,24 @@ fn explain_gives_the_runs_and_the_cost_of_a_read() {
 }
 
 #[test]
+fn explain_counts_an_items_own_elements_and_not_what_lies_between_records() {
+    let folder = Folder::new();
+    let dims = [0x0a, 2, 1, u32::from_be_bytes(*b"t\0\0\0"), 0, 1, u32::from_be_bytes(*b"x\0\0\0"), 2];
+    // Two records of two int32 variables, `a` and `b`, each on (t, x).
+    let variable = |name: u32, start| [1, name << 24, 2, 0, 1, 0, 0, 4, 8, start];
+    let start = [u32::from_be_bytes(*b"CDF\x01"), 2];
+    let words =
+        [&start[..], &dims, &[0, 0, 0x0b, 2], &variable(97, 136), &variable(98, 144), &[0; 8]].concat();
+    folder.write("a.nc", Vec::from_iter(words.into_iter().flat_map(u32::to_be_bytes)));
+    folder.write(
+        "config.toml",
+        "sources.a = { path = 'a.nc', dataset = 'a' }\nviews.v = { source = 'a', split = 1 }",
+    );
+    let run: Value = folder.printed(&["explain", "config.toml", "v/1.bin", "--json"]).parse().unwrap();
+    assert_eq!(["source", "count", "step", "dest"].map(|key| run[key].as_u64().unwrap()), [1, 2, 2, 0]);
+}
+
+#[test]
 fn every_command_has_help_completions_and_a_section_of_the_man_page() {
     let folder = Folder::new();
     let man = folder.printed(&["generate", "man"]);
