@@ -3,10 +3,11 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::Kind;
+use super::{Content, Kind};
 use crate::config::{At, Order, ViewDecl};
 use crate::dtype::{Conversion, DType};
 use crate::engine::Stream;
+use crate::error::Context;
 use crate::index::checked_len;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::run::edges_of;
@@ -114,6 +115,18 @@ impl Published {
 
     pub fn byte_count(&self) -> u64 {
         self.stream.as_ref().map_or(0, |stream| stream.node.byte_count())
+    }
+
+    /// Fails unless every item can be made into a file of this kind.
+    pub fn check_makes(&self, kind: Kind) -> Result<()> {
+        let check = |number| self.item(number)?.map_or(Ok(()), |item| Content::new(kind, &item).map(drop));
+        match (kind, &self.items) {
+            (Kind::Json, _) => Ok(()),
+            // Only these refuse some shapes, and only ragged items differ in theirs.
+            (Kind::Envi | Kind::Nrrd, Items::Ragged(views, _)) => (0..views.len() as u64)
+                .try_for_each(|number| check(number).context(|| format!("item {number}"))),
+            _ => check(0),
+        }
     }
 
     /// A view that is neither ragged nor split is its own item 0.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use crate::config::{At, Config};
 use crate::dtype::Element;
-use crate::file::{Content, Kind, Published};
+use crate::file::{Kind, Published};
 use crate::store::Location;
 use crate::{Result, bail, ensure, err};
 
@@ -69,7 +69,6 @@ impl Folder {
         let stem = if itemised { format!("{name}/{ITEM}") } else { name.into() };
         let defaults: Vec<_> = endings.map(|ending| At::nowhere(format!("{stem}.{ending}"))).collect();
         let paths = files.unwrap_or(&defaults);
-        let first_item = published.item(0)?;
         let add = |(number, path): (usize, &At<String>)| {
             path.with(|path| {
                 let file = ViewFile {
@@ -92,9 +91,7 @@ impl Folder {
                     file.kind != Kind::Envi || paths.iter().any(|raw| is_described_by(raw, path)),
                     "{path:?} describes the raw file of the same stem, and `files` lists none"
                 );
-                if let Some(item) = first_item.as_ref().filter(|_| file.kind != Kind::Json) {
-                    Content::new(file.kind, item)?;
-                }
+                published.check_makes(file.kind)?;
                 self.add(path, Listed::File(file.clone()), Some(name))?;
                 Ok(file)
             })

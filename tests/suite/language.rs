@@ -121,7 +121,15 @@ source "b": cannot join narrow.npy to a.npy: its shape is [10, 3], against [10, 
 [sources.b]
 path = 'a.npy'
 ragged = [3, 4]
-source "b": the lengths add up to 7, and the shape is [10, 20]"#;
+source "b": the lengths add up to 7, and the shape is [10, 20]
+
+[sources.b]
+path = 'a.npy'
+ragged = [10, 0]
+[views.w]
+source = 'b'
+files = ['{i}.nrrd']
+view "w": item 1: NRRD needs 1 to 16 axes, none empty, and the shape is [0, 20]"#;
 
 #[test]
 fn each_fault_has_its_message_and_its_line() {
