@@ -80,7 +80,9 @@ fn table(path: &str, dataset: &str, array: &Array) -> String {
     if !dataset.is_empty() {
         text += &format!("dataset = {}\n", quoted(dataset));
     }
-    let has_any = |keys: [&str; 2]| keys.iter().any(|key| array.attributes.contains_key(*key));
+    let has_any = |keys: [&str; 2]| {
+        keys.iter().any(|key| array.attributes.get(*key).is_some_and(|it| it.value != "NaN"))
+    };
     if has_any(["scale_factor", "add_offset"]) {
         text += "# unpack = true  # the stored values are packed: this gives the real ones\n";
     } else if has_any(["_FillValue", "missing_value"]) {

@@ -10,7 +10,7 @@ use crate::index::hyperslab::SetOp;
 
 /// How to mount.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table")]
 pub struct MountDecl {
     /// Where to mount when the command names no folder. The default is "mnt".
     pub point: Option<String>,
@@ -26,7 +26,7 @@ pub struct MountDecl {
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as [sources.NAME], with a `path`")]
 pub struct SourceDecl {
     /// A file, a Zarr folder, a URL, a chunk-file pattern, a glob, or a list of these.
     pub path: At<Names>,
@@ -80,7 +80,7 @@ pub struct SourceDecl {
 }
 
 #[derive(Debug, Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table such as [views.NAME], with a `source`")]
 pub struct ViewDecl {
     /// A source or another view, or a list of them with `concat` or `stack`.
     pub source: At<Names>,
@@ -137,7 +137,7 @@ pub struct ViewDecl {
 }
 
 #[derive(Debug, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
+#[serde(deny_unknown_fields, expecting = "a table with `offset` and `count`")]
 pub struct Hyperslab {
     /// The first index on each axis.
     pub offset: Vec<u64>,

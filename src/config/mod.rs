@@ -19,6 +19,18 @@ use crate::{Error, Result, ensure, err};
 
 const MAX_BYTES: u64 = 16 << 20;
 const MAX_DEPTH: usize = 256;
+/// Serde speaks of Rust's types, and a config's author knows TOML's.
+const PLAIN_WORDS: [(&str, &str); 9] = [
+    ("missing field", "missing key"),
+    ("invalid type: sequence", "invalid type: list"),
+    ("invalid type: map", "invalid type: table"),
+    ("expected a sequence", "expected a list, in square brackets"),
+    ("expected a map", "expected a table"),
+    ("expected u64", "expected a whole number, 0 or more"),
+    ("expected i64", "expected a whole number"),
+    ("expected f64", "expected a number"),
+    ("expected a nonzero u16", "expected a whole number from 1 to 65535"),
+];
 
 /// Sources, and the views of them that a mount shows.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -166,7 +178,9 @@ fn toml_error(error: toml::de::Error) -> Error {
             let what = if message.starts_with("unknown field") { "key" } else { "value" };
             err!("unknown {what} `{wrong}`").cure(suggest(wrong, known.iter().copied()))
         }
-        _ => Error::new(message.replace("missing field", "missing key")),
+        _ => Error::new(
+            PLAIN_WORDS.iter().fold(message.to_string(), |text, (serdes, plain)| text.replace(serdes, plain)),
+        ),
     };
     error.span().into_iter().fold(reworded, Error::at)
 }

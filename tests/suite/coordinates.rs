@@ -94,7 +94,7 @@ fn a_selection_that_cannot_be_made_says_why() {
     for (source, view, words) in [
         (GRID, "sel.time = 1999", &["2020-01-30T00:00:00", "2020-02-03T18:00:00", "config.toml:4"][..]),
         (PARTS, "sel.time = '2021..'", &["2020-01-30T00:00:00", "2020-02-03T18:00:00"]),
-        (GRID, "sel.lon = 0.1", &["\"lon\"", "from -0.5 to 0.5"]),
+        (GRID, "sel.lon = 0.1", &["\"lon\"", "from -0.5 to 0.5", "the nearest is 0:"]),
         (GRID, "sel.lat = '2020-01'", &["not a number"]),
         (GRID, "sel.time = '2020-02-30'", &["no such day"]),
         (GRID, "sel.lat = '1...5'", &["three dots"]),

@@ -88,6 +88,16 @@ view "v": scaled values may not fit in uint8; add `clamp = true` to round and sa
 transpoze = true
 unknown key `transpoze`; did you mean `transpose`?
 
+files = 'v.bin'
+invalid type: string "v.bin", expected a list, in square brackets
+
+hyperslab = { offset = [-1, 0], count = [1, 1] }
+invalid value: integer `-1`, expected a whole number, 0 or more
+
+[sources]
+path = 'a.npy'
+invalid type: string "a.npy", expected a table such as [sources.NAME], with a `path`
+
 files = ['../v.bin']
 view "v": "../v.bin" is not a path within the mount; write it as "name.bin" or "folder/name.bin"
 

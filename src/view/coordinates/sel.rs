@@ -5,7 +5,7 @@ use std::ops::{Range, RangeBounds};
 
 use super::{Coordinates, Ends, Piece};
 use crate::config::Sel;
-use crate::coordinates::{Interval, Outline, Wanted};
+use crate::coordinates::{Coordinate, Interval, Outline, Wanted};
 use crate::error::Context;
 use crate::index::mapping::Take;
 use crate::index::picks::Picks;
@@ -57,7 +57,20 @@ impl Coordinates {
                 let ends =
                     self.ends().map(|Ends { first, last }| format!(", which runs from {first} to {last}"));
                 let error = err!("{text} matches no coordinate of {axis}{}", ends.unwrap_or_default());
-                Err(if keeps_axis { error } else { error.cure("give one exactly, or a range around it") })
+                Err(
+                    match text
+                        .trim()
+                        .parse()
+                        .ok()
+                        .filter(|_| !keeps_axis)
+                        .and_then(|value| self.nearest(value))
+                    {
+                        Some(nearest) => {
+                            error.cure(format!("the nearest is {nearest}: give that exactly, or a range"))
+                        }
+                        None => error,
+                    },
+                )
             }
             [only] if keeps_axis => Ok(Take::Picks(Picks::range(only.start, 1, only.end - only.start))),
             _ if keeps_axis => Ok(Take::Picks(Picks::Table(hits.ranges.into_iter().flatten().collect()))),
@@ -65,6 +78,21 @@ impl Coordinates {
             _ => Err(err!("{text} matches several coordinates of {axis}")
                 .cure(format!("write \"{text}..{text}\" to take them all"))),
         }
+    }
+
+    /// For a message: 0.1 × 3 is stored as 0.30000000000000004, which nobody would guess.
+    fn nearest(&self, value: f64) -> Option<Coordinate> {
+        let (mut nearest, mut least) = (None, f64::INFINITY);
+        for piece in self.pieces().ok()? {
+            let visit = |coordinate: Coordinate| {
+                let distance = (coordinate.as_f64() - value).abs();
+                if distance < least {
+                    (nearest, least) = (Some(coordinate), distance);
+                }
+            };
+            piece.column().ok()??.for_each(piece.picks(), visit).ok()?;
+        }
+        nearest
     }
 }
 
