@@ -37,18 +37,16 @@ impl Scale {
     pub fn new(name: &str, element: Element, attributes: &Attributes) -> Result<Self> {
         ensure!(!element.is_complex(), "it holds {element}, which has no order");
         let text = |key| attributes.get(key).and_then(|attribute| attribute.value.as_str());
-        let (units, calendar) = match element {
-            Element::DateTime(tick) => {
-                let tick = Some(tick.to_string()).filter(|tick| tick != "m").unwrap_or("min".into());
-                (format!("{tick} since 1970-01-01"), Ok(Calendar::ProlepticGregorian))
+        let units = text("units").unwrap_or_default();
+        let geographic = Geographic::of(text("standard_name").unwrap_or(name), units);
+        let (time, units) = match element {
+            Element::DateTime(tick) => (TimeUnits::of_ticks(tick).map(Some), tick.to_string()),
+            _ => {
+                let calendar = text("calendar").map_or(Ok(Calendar::default()), Calendar::parse);
+                (calendar.and_then(|calendar| TimeUnits::parse(units, calendar)), units.into())
             }
-            _ => (
-                text("units").unwrap_or_default().into(),
-                text("calendar").map_or(Ok(Calendar::default()), Calendar::parse),
-            ),
         };
-        let geographic = Geographic::of(text("standard_name").unwrap_or(name), &units);
-        let (time, obscure) = match calendar.and_then(|calendar| TimeUnits::parse(&units, calendar)) {
+        let (time, obscure) = match time {
             Ok(time) => (time, None),
             Err(error) => (None, Some(Arc::new((units, error)))),
         };
@@ -66,6 +64,7 @@ impl Scale {
                 Coordinate::Integer(count) => {
                     i64::try_from(count).ok().filter(|&count| count > i64::MIN).map(|n| units.integer(n))
                 }
+                Coordinate::Single(count) => units.single(count).ok(),
                 float => units.float(float.as_f64()).ok(),
             };
             instant.map_or(Coordinate::MISSING, |instant| Coordinate::Time(instant, units.calendar))

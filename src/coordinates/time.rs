@@ -15,6 +15,7 @@
 use std::ops::Range;
 
 use super::calendar::{Calendar, Date};
+use crate::dtype::TimeUnit;
 use crate::error::Context;
 use crate::{Result, bail, ensure, err};
 
@@ -22,6 +23,7 @@ const SECOND: i128 = 1_000_000_000;
 const MINUTE: i128 = 60 * SECOND;
 const HOUR: i128 = 60 * MINUTE;
 const DAY: i128 = 24 * HOUR;
+const CENTURY: i128 = 36_525 * DAY;
 
 /// A moment, to the nanosecond. Two of one calendar compare exactly, whatever their units were.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -31,8 +33,15 @@ pub struct Instant(i128);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeUnits {
     pub calendar: Calendar,
-    nanoseconds: i128,
+    step: Step,
     reference: Instant,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Step {
+    Nanoseconds(i128),
+    /// From January 1970. Only NumPy counts these.
+    Months(i128),
 }
 
 impl TimeUnits {
@@ -41,24 +50,59 @@ impl TimeUnits {
         let lower = units.to_ascii_lowercase();
         let Some((unit, date)) = lower.split_once(" since ") else { return Ok(None) };
         let context = || format!("the units {units:?}");
-        let nanoseconds = unit_len(unit.trim(), calendar).context(context)?;
+        let step = Step::Nanoseconds(unit_len(unit.trim(), calendar).context(context)?);
         let reference = calendar.period(date).context(context)?.start;
-        Ok(Some(Self { calendar, nanoseconds, reference }))
+        Ok(Some(Self { calendar, step, reference }))
+    }
+
+    /// Those of NumPy's `datetime64`.
+    pub fn of_ticks(tick: TimeUnit) -> Result<Self> {
+        let step = |nanoseconds: i128| Step::Nanoseconds(nanoseconds * i128::from(tick.multiple));
+        let calendar = Calendar::ProlepticGregorian;
+        let step = match tick.name {
+            "Y" => Step::Months(12 * i128::from(tick.multiple)),
+            "M" => Step::Months(tick.multiple.into()),
+            "W" => step(7 * DAY),
+            "D" => step(DAY),
+            "m" => step(MINUTE),
+            name => step(unit_len(name, calendar)?),
+        };
+        // So that no count overflows.
+        let fits = matches!(step, Step::Months(..=1200) | Step::Nanoseconds(..=CENTURY));
+        ensure!(fits, "a tick of {tick} is past the limit of a century");
+        Ok(Self { calendar, step, reference: calendar.period("1970")?.start })
     }
 
     pub fn integer(&self, count: i64) -> Instant {
-        Instant(self.reference.0 + i128::from(count) * self.nanoseconds)
+        Instant(match self.step {
+            Step::Nanoseconds(unit) => self.reference.0 + i128::from(count) * unit,
+            Step::Months(unit) => {
+                let months = i128::from(count) * unit;
+                let date =
+                    Date { year: 1970 + months.div_euclid(12), month: 1 + months.rem_euclid(12), day: 1 };
+                self.calendar.day_number(date).expect("every month has a first day") * DAY
+            }
+        })
+    }
+
+    pub fn float(&self, count: f64) -> Result<Instant> {
+        self.roundest(count, count.abs().next_up() - count.abs())
+    }
+
+    pub fn single(&self, count: f32) -> Result<Instant> {
+        self.roundest(count.into(), (count.abs().next_up() - count.abs()).into())
     }
 
     /// A float cannot hold 1/24 of a day, so this gives the roundest instant that it may stand for.
-    /// Otherwise one o'clock could fall in the hour before.
-    pub fn float(&self, count: f64) -> Result<Instant> {
+    /// Otherwise one o'clock could fall in the hour before. `gap` is the way to the next float.
+    fn roundest(&self, count: f64, gap: f64) -> Result<Instant> {
         ensure!((i64::MIN as f64..i64::MAX as f64).contains(&count), "{count:e} is not a time");
-        let unit = self.nanoseconds as f64;
-        let exact = self.integer(count as i64).0 + (count.fract() * unit).round() as i128;
+        let Step::Nanoseconds(unit) = self.step else { bail!("months are counted in whole numbers") };
+        let exact = self.integer(count as i64).0 + (count.fract() * unit as f64).round() as i128;
         // The floor allows for sums of rounded steps. In days it is about a microsecond.
-        let slack = (unit * ((count.abs().next_up() - count.abs()) / 2.0).max(1e-11)) as i128;
-        let rounded = [SECOND, 1_000_000, 1_000].map(|step| (exact + step / 2).div_euclid(step) * step);
+        let slack = (unit as f64 * (gap / 2.0).max(1e-11)) as i128;
+        let rounded =
+            [HOUR, MINUTE, SECOND, 1_000_000, 1_000].map(|step| (exact + step / 2).div_euclid(step) * step);
         Ok(Instant(rounded.into_iter().find(|round| (round - exact).abs() <= slack).unwrap_or(exact)))
     }
 }

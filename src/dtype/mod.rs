@@ -35,8 +35,8 @@ pub enum Element {
 /// The tick of a date or a duration, such as `10ms`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct TimeUnit {
-    multiple: u32,
-    name: &'static str,
+    pub multiple: u32,
+    pub name: &'static str,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -64,6 +64,33 @@ fn instants_are_exact_across_units() {
     assert_eq!(Standard.iso(nanoseconds.integer(i64::MAX)), "2262-04-11T23:47:16.854775807");
 }
 
+#[test]
+fn hours_that_are_stored_as_float32_days_stay_in_their_hour() {
+    let (days, hours) = (units("days since 1900-01-01", Standard), units("hours since 1900-01-01", Standard));
+    for hour in (0..48).chain(1_051_896..1_051_944) {
+        assert_eq!(days.single((hour as f64 / 24.0) as f32).unwrap(), hours.integer(hour), "{hour}");
+    }
+}
+
+/// The expected text is what `np.datetime64(count, tick)` gives.
+#[test]
+fn every_tick_of_datetime64_is_understood() {
+    let ticks = |tick| TimeUnits::of_ticks(arrayfs::dtype::TimeUnit::parse(tick).unwrap());
+    for (tick, count, start) in [
+        ("Y", 50, "2020-01-01T00:00:00"),
+        ("M", -1, "1969-12-01T00:00:00"),
+        ("3M", 5, "1971-04-01T00:00:00"),
+        ("W", 2, "1970-01-15T00:00:00"),
+        ("D", 31, "1970-02-01T00:00:00"),
+        ("10m", 7, "1970-01-01T01:10:00"),
+        ("ms", 1500, "1970-01-01T00:00:01.500"),
+    ] {
+        assert_eq!(ProlepticGregorian.iso(ticks(tick).unwrap().integer(count)), start, "{tick}");
+    }
+    assert!(ProlepticGregorian.iso(ticks("100Y").unwrap().integer(i64::MAX)).ends_with("-01-01T00:00:00"));
+    assert!(ticks("4000000000W").is_err() && ticks("ps").is_err());
+}
+
 proptest::proptest! {
     #[test]
     fn text_reads_back(calendar in 0..6usize, count: i64, shift in 19..40) {

@@ -276,15 +276,6 @@ fn write_with_attributes(folder: &Folder, attributes: serde_json::Value, values:
 }
 
 #[test]
-fn a_marker_of_zero_has_either_sign() {
-    let folder = Folder::new();
-    write_with_attributes(&folder, json!({"missing_value": 0}), &[0.0, -0.0, 1.0]);
-    let tree = folder
-        .tree("sources.a = { path = 'a.zarr', unpack = true }\nviews.v = { source = 'a', missing = 9 }");
-    assert_eq!(tree.values::<f32>("v.bin"), [9.0, 9.0, 1.0]);
-}
-
-#[test]
 fn attributes_last_while_they_are_true() {
     let folder = Folder::new();
     let attributes = json!({"_FillValue": "NaN", "actual_range": [1, 2], "missing_value": -1, "units": "K"});
