@@ -16,6 +16,7 @@ mod unmount;
 use std::io::Write;
 use std::process::ExitCode;
 
+use arrayfs::store::redact;
 use arrayfs::{Error, Result};
 use clap::{Parser, Subcommand};
 
@@ -68,7 +69,15 @@ pub fn main() -> ExitCode {
     unsafe {
         libc::mallopt(libc::M_ARENA_MAX, 4);
     }
-    let command = Cli::parse().command;
+    let command = match Cli::try_parse() {
+        Ok(cli) => cli.command,
+        // It may quote an argument that is a URL.
+        Err(error) if error.use_stderr() => {
+            note(error.to_string().trim_end());
+            return ExitCode::from(2);
+        }
+        Err(help) => help.exit(),
+    };
     // Only arrayfs's own log is on: those of its dependencies may hold URLs, secrets and all.
     let filter = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn")).build();
     log::set_max_level(filter.filter());
@@ -93,9 +102,9 @@ fn report(Failure(message): Failure) -> ExitCode {
     ExitCode::FAILURE
 }
 
-/// Prints to standard error, which may have been closed.
+/// Prints to standard error, which may have been closed, and hides the secrets of any URL.
 fn note(message: impl std::fmt::Display) {
-    let _ = writeln!(std::io::stderr(), "{message}");
+    let _ = writeln!(std::io::stderr(), "{}", redact(&message.to_string()));
 }
 
 /// Prints to standard output. A reader such as `head` may leave early, which is no failure.

@@ -9,6 +9,7 @@ use serde::Serialize;
 use super::{Status, Tree};
 use crate::Error;
 use crate::stats::Stats;
+use crate::store::redact;
 
 const KEPT_ERRORS: usize = 200;
 
@@ -24,7 +25,7 @@ struct Logged {
 impl ErrorLog {
     /// The kernel retries a failed read page by page, so repeats are counted and not listed.
     pub fn record(&self, error: &Error) {
-        let (text, mut log) = (error.to_string().replace('\n', " "), self.0.lock());
+        let (text, mut log) = (redact(&error.to_string()).replace('\n', " "), self.0.lock());
         let earlier = log.iter().position(|logged| logged.text == text).and_then(|n| log.remove(n));
         if earlier.is_none() {
             log::error!("{text}");

@@ -113,6 +113,11 @@ fn a_refused_chunk_is_an_error_that_keeps_the_secret() {
     {
         told += &folder.refusal(&mistake);
     }
+    let url = format!("{}/a.zarr/.zarray?hunter2", server.url);
+    for keys in [format!("slice = '@{url}'"), format!("header = '{url}'")] {
+        told += &folder.refusal(&format!("{config}\nviews.v = {{ source = 'a', {keys} }}"));
+    }
+    told += &String::from_utf8(folder.arrayfs(&["ls", "extra", &url]).stderr).unwrap();
     assert!(!told.contains("hunter2"), "{told}");
 }
 
