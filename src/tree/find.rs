@@ -50,7 +50,11 @@ struct Names {
 impl Tree {
     pub fn find(&self, path: &str, age: Duration) -> Result<Found> {
         let found = |id, what| Ok(Found { id, path: path.into(), what });
-        let Some((listed, item)) = self.walk(path, age)? else { return self.find_slice(path, age) };
+        let (listed, item) = match self.walk(path, age)? {
+            Some(walked) => walked,
+            None if self.is_unlisted_folder(path) => (None, None),
+            None => return self.find_slice(path, age),
+        };
         match listed {
             None | Some(Listed::Folder(_)) => found(id_of(path), What::Ready(Entry::Folder)),
             Some(Listed::Link(target)) => found(id_of(path), What::Ready(Entry::Link(target.clone()))),
@@ -75,6 +79,7 @@ impl Tree {
         let (folder, item) = match self.walk(path, age)? {
             Some((None, item)) => (&self.root, item),
             Some((Some(Listed::Folder(folder)), item)) => (folder, item),
+            None if self.is_unlisted_folder(path) => return Ok(Listing::default()),
             _ => return Err(self.not_found(path)),
         };
         let mut names = Vec::new();
@@ -117,6 +122,14 @@ impl Tree {
             listed = Some(next);
         }
         Ok(Some((listed, item)))
+    }
+
+    /// A slice of `group/name` is found in `group`, even if no listed file is there.
+    fn is_unlisted_folder(&self, path: &str) -> bool {
+        let (config, start) = (self.config(), format!("{path}/"));
+        let source = config.sources.range(start.clone()..).next().map(|(name, _)| name);
+        let view = config.views.range(start.clone()..).next().map(|(name, _)| name);
+        source.into_iter().chain(view).any(|name| name.starts_with(&start))
     }
 
     /// Views of unequal lengths may share numbered folders.

@@ -293,3 +293,13 @@ fn attributes_last_while_they_are_true() {
         assert_eq!(Vec::from_iter(description["attributes"].as_object().unwrap().keys()), kept, "{keys}");
     }
 }
+
+#[test]
+fn a_hidden_name_with_a_slash_opens_with_a_slice() {
+    let folder = folder();
+    let mount =
+        folder.mount("sources.'g/h/a'.path = 'a.npy'\nviews.v = { source = 'g/h/a', files = ['v.bin'] }");
+    assert_eq!(mount.values::<i32>("g/h/a[1, :2].bin"), [20, 21]);
+    assert_eq!(names_in(&mount.path("")), [".arrayfs", "v.bin"]);
+    assert!(names_in(&mount.path("g")).is_empty());
+}
