@@ -4,7 +4,7 @@ use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
-use super::layout::{Folder, Listed};
+use super::layout::{Folder, ITEM, Listed};
 use super::writer::Writer;
 use super::{Entry, File, Tree};
 use crate::catalog::Resolved;
@@ -170,7 +170,13 @@ impl Tree {
 
     fn not_found(&self, path: &str) -> Error {
         let paths = self.listed.iter().flat_map(|(_, files)| files).map(|file| &*file.path);
-        err!("there is no file {path:?}").of_kind(ErrorKind::NotFound).cure(suggest(path, paths.take(1000)))
+        let cure = suggest(path, paths.take(1000));
+        let items = if cure.contains(ITEM) {
+            " ({i} is the number of an item, from 0; `ls` counts them)"
+        } else {
+            ""
+        };
+        err!("there is no file {path:?}").of_kind(ErrorKind::NotFound).cure(cure + items)
     }
 }
 

@@ -10,7 +10,7 @@ use crate::store::Location;
 use crate::{Result, bail, ensure, err};
 
 pub const STATUS_FOLDER: &str = ".arrayfs";
-const ITEM: &str = "{i}";
+pub const ITEM: &str = "{i}";
 const MAX_NAME_BYTES: usize = 255;
 const MAX_ITEM_DIGITS: usize = 19;
 

@@ -217,6 +217,9 @@ fn ragged_files_are_picked_and_then_each_is_sliced() {
     assert_eq!(mount.values::<i32>("00/rest.bin"), [44, 46, 45, 47]);
     assert_eq!(mount.values::<i32>("10/rest.bin"), [4, 5]);
     assert!(mount.read("11/rest.bin").is_empty());
+    assert!(
+        folder.complaint(&["cat", "config.toml", "12/rest.bin"]).contains("{i} is the number of an item")
+    );
     assert_eq!(mount.values::<i32>("days[2, :, 0].bin"), [6, 8, 10]);
 }
 
@@ -264,34 +267,6 @@ fn missing_keeps_every_digit_of_a_64_bit_integer() {
     folder.write_npy("a.npy", "<f4", &[1, 2], &[1.5, f32::NAN]);
     let tree = folder.tree(&with_view("dtype = 'i8'\nclamp = true\nmissing = -9223372036854775806"));
     assert_eq!(tree.values::<i64>("v.bin"), [2, i64::MIN + 2]);
-}
-
-/// Writes `a.zarr`, a row of float32 with these attributes.
-fn write_with_attributes(folder: &Folder, attributes: serde_json::Value, values: &[f32]) {
-    let metadata = json!({"zarr_format": 2, "shape": [values.len()], "chunks": [values.len()], "dtype": "<f4",
-        "order": "C", "compressor": null, "filters": null, "fill_value": null});
-    folder.write("a.zarr/.zarray", metadata.to_string());
-    folder.write("a.zarr/.zattrs", attributes.to_string());
-    folder.write("a.zarr/0", bytes_of(values));
-}
-
-#[test]
-fn attributes_last_while_they_are_true() {
-    let folder = Folder::new();
-    let attributes = json!({"_FillValue": "NaN", "actual_range": [1, 2], "missing_value": -1, "units": "K"});
-    write_with_attributes(&folder, attributes, &[1.0, 2.0, -1.0, f32::NAN]);
-    for (keys, kept) in [
-        ("slice = 'None'", &["_FillValue", "actual_range", "missing_value", "units"][..]),
-        ("slice = ':1'", &["_FillValue", "missing_value", "units"]),
-        ("missing = 0", &["actual_range", "missing_value", "units"]),
-        ("dtype = 'f4', scale = 2", &[]),
-    ] {
-        let config = format!(
-            "sources.a = {{ path = 'a.zarr', unpack = false }}\nviews.v = {{ source = 'a', {keys} }}"
-        );
-        let description = folder.tree(&config).json("v.json");
-        assert_eq!(Vec::from_iter(description["attributes"].as_object().unwrap().keys()), kept, "{keys}");
-    }
 }
 
 #[test]

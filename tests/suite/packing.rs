@@ -67,3 +67,12 @@ fn a_marker_stays_while_it_marks_something() {
     assert_eq!(tree.values::<f32>("v.bin"), [-1.0, 7.0]);
     assert_eq!(tree.json("v.json")["attributes"], json!({"missing_value": 7}));
 }
+
+#[test]
+fn the_actual_range_is_that_of_the_whole_array() {
+    let folder = Folder::new();
+    write(&folder, "a", "<f4", &[1f32, 2.0], json!({"actual_range": [1, 2]}));
+    let tree = folder.tree("sources.a.path = 'a'");
+    assert_eq!(tree.json("a[None].json")["attributes"], json!({"actual_range": [1, 2]}));
+    assert_eq!(tree.json("a[:1].json")["attributes"], json!({}));
+}
