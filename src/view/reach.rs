@@ -8,7 +8,10 @@ use crate::index::run::{Run, cell_between};
 use crate::index::selection::Allowance;
 
 /// Past this many, every part is taken to be reached.
-const MAX_RUNS: u64 = 1_000_000;
+const MAX_RUNS: u64 = 400_000;
+
+/// The indices that the view takes on each of a node's axes.
+type Wanted = Vec<Vec<Run>>;
 
 /// The numbers of each join's parts. A join that is not listed has all of them reached.
 #[derive(Default)]
@@ -16,10 +19,14 @@ pub struct Reach(HashMap<*const Join, BTreeSet<usize>>);
 
 impl Reach {
     pub fn of(node: &Node) -> Self {
-        let mut reach = Self::default();
-        let is_known =
-            node.element_count() > 0 && reach.follow(node, &whole(node), &mut Allowance(MAX_RUNS)).is_some();
-        if is_known { reach } else { Self::default() }
+        // A list and not recursion, since a tree may be deeper than the stack has room for.
+        let (mut reach, mut runs) = (Self::default(), Allowance(MAX_RUNS));
+        let mut pending = Vec::from_iter((node.element_count() > 0).then(|| (node, whole(node))));
+        while let Some((node, wanted)) = pending.pop() {
+            let Some(beneath) = reach.follow(node, wanted, &mut runs) else { return Self::default() };
+            pending.extend(beneath);
+        }
+        reach
     }
 
     pub fn parts<'a>(&'a self, join: &'a Join) -> Box<dyn Iterator<Item = &'a Node> + 'a> {
@@ -29,12 +36,18 @@ impl Reach {
         }
     }
 
-    /// `wanted` has the indices that the view takes on each of the node's axes.
-    fn follow(&mut self, node: &Node, wanted: &[Vec<Run>], runs: &mut Allowance) -> Option<()> {
-        runs.spend(wanted.iter().map(|axis| axis.len() as u64).sum::<u64>() + 1).ok()?;
-        match &node.step {
-            Step::Leaf(_) => Some(()),
-            Step::Convert(inner, _) => self.follow(inner, wanted, runs),
+    /// What is wanted of the nodes just beneath this one, or `None` once the allowance is spent.
+    fn follow<'a>(
+        &mut self,
+        node: &'a Node,
+        wanted: Wanted,
+        runs: &mut Allowance,
+    ) -> Option<Vec<(&'a Node, Wanted)>> {
+        let cost = wanted.iter().map(|axis| axis.len() as u64).sum::<u64>() + 1;
+        runs.spend(cost).ok()?;
+        Some(match &node.step {
+            Step::Leaf(_) => Vec::new(),
+            Step::Convert(inner, _) => vec![(inner, wanted)],
             Step::Map { inner, mapping, .. } => {
                 let only = [Run::of(0..1)];
                 let picked = mapping.source_axes.iter().map(|axis| {
@@ -42,7 +55,7 @@ impl Reach {
                     let picked = positions.iter().flat_map(|&run| axis.picks.in_order(run));
                     picked.map(|run| runs.spend(1).ok().map(|()| run)).collect()
                 });
-                self.follow(inner, &picked.collect::<Option<Vec<_>>>()?, runs)
+                vec![(inner, picked.collect::<Option<_>>()?)]
             }
             Step::Reshape(inner) => {
                 let mut kept = whole(inner);
@@ -51,27 +64,26 @@ impl Reach {
                         kept[old].clone_from(&wanted[new]);
                     }
                 }
-                self.follow(inner, &kept, runs)
+                vec![(inner, kept)]
             }
             Step::Join(join) => {
-                let mut by_part = BTreeMap::<_, Vec<_>>::new();
+                let (mut others, mut by_part) = (wanted, BTreeMap::<_, Wanted>::new());
+                let along = std::mem::take(&mut others[join.axis]);
+                let cost = cost - along.len() as u64;
                 for (part, run) in
-                    wanted[join.axis].iter().flat_map(|run| run.cut(|index| cell_between(&join.edges, index)))
+                    along.iter().flat_map(|run| run.cut(|index| cell_between(&join.edges, index)))
                 {
-                    runs.spend(1).ok()?;
-                    by_part.entry(part).or_default().push(run.relative_to(join.edges[part]));
+                    runs.spend(if by_part.contains_key(&part) { 1 } else { cost }).ok()?;
+                    let wanted = by_part.entry(part).or_insert_with(|| others.clone());
+                    wanted[join.axis].push(run.relative_to(join.edges[part]));
                 }
                 self.0.entry(join).or_default().extend(by_part.keys());
-                let mut wanted = wanted.to_vec();
-                by_part.into_iter().try_for_each(|(part, within)| {
-                    wanted[join.axis] = within;
-                    self.follow(&join.parts[part], &wanted, runs)
-                })
+                by_part.into_iter().map(|(part, wanted)| (&*join.parts[part], wanted)).collect()
             }
-        }
+        })
     }
 }
 
-fn whole(node: &Node) -> Vec<Vec<Run>> {
+fn whole(node: &Node) -> Wanted {
     node.shape.iter().map(|&len| vec![Run::of(0..len)]).collect()
 }
