@@ -90,13 +90,14 @@ impl Engine {
         }
         let (frame, len) = leaf.usual_frame(&index);
         let mut decoded = memory.buffer(len as usize)?;
-        decoded.fill(0);
-        if let Some(fill) = if is_covered { leaf.fill().ok() } else { Some(leaf.fill()?) }
-            .filter(|fill| fill.iter().any(|&byte| byte != 0))
-        {
-            decoded[layout.header_bytes as usize..]
-                .chunks_mut(fill.len())
-                .for_each(|element| element.copy_from_slice(fill));
+        if !is_covered || load.element_count() * (leaf.array.dtype.size() as u64) < len {
+            // Padding needs no fill value, but elements that are not written do.
+            let fill = if is_covered { leaf.fill().unwrap_or(&[0]) } else { leaf.fill()? };
+            decoded.fill(0);
+            if fill.iter().any(|&byte| byte != 0) {
+                let elements = decoded[layout.header_bytes as usize..].chunks_mut(fill.len());
+                elements.for_each(|element| element.copy_from_slice(fill));
+            }
         }
         Ok((decoded, len as usize, frame))
     }
