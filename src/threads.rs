@@ -54,6 +54,7 @@ pub struct Pool(Arc<Workers>);
 struct Workers {
     name: &'static str,
     width: usize,
+    gives_way: bool,
     queue: Mutex<Queue>,
     wake: Condvar,
 }
@@ -65,8 +66,18 @@ struct Queue {
 }
 
 impl Pool {
-    pub fn new(name: &'static str, width: usize) -> Self {
-        Self(Arc::new(Workers { name, width, queue: Mutex::default(), wake: Condvar::new() }))
+    /// For jobs that mostly wait.
+    pub fn for_waiting(name: &'static str, width: usize) -> Self {
+        Self::new(name, width, false)
+    }
+
+    /// For jobs that keep a core busy.
+    pub fn for_computing(name: &'static str, width: usize) -> Self {
+        Self::new(name, width, true)
+    }
+
+    fn new(name: &'static str, width: usize, gives_way: bool) -> Self {
+        Self(Arc::new(Workers { name, width, gives_way, queue: Mutex::default(), wake: Condvar::new() }))
     }
 
     pub fn width(&self) -> usize {
@@ -83,15 +94,28 @@ impl Pool {
         drop(queue);
         let workers = self.0.clone();
         let work = move || {
-            // A batch thread that wakes does not push aside the reader that it works for.
-            // SAFETY: the parameters are valid, and all zero is what this policy takes.
-            unsafe { libc::sched_setscheduler(0, libc::SCHED_BATCH, &std::mem::zeroed()) };
+            if workers.gives_way {
+                give_way();
+            }
             workers.work(IDLE_LIFETIME);
         };
         if std::thread::Builder::new().name(self.0.name.into()).spawn(work).is_err() {
             // The system has no thread to spare, and the job must not be lost.
             self.0.work(Duration::ZERO);
         }
+    }
+}
+
+/// Tells the scheduler that this thread wants throughput: it keeps its share of the processor, but
+/// the reader that it works for, and the thread that answers that reader, go first when they wake.
+fn give_way() {
+    const TIME_SLICE: Duration = Duration::from_millis(20);
+    // SAFETY: all zero is a valid `sched_attr`, and the pointer is to one of the size that it states.
+    unsafe {
+        let mut wish = libc::sched_attr { size: size_of::<libc::sched_attr>() as u32, ..std::mem::zeroed() };
+        (wish.sched_policy, wish.sched_runtime) = (libc::SCHED_BATCH as u32, TIME_SLICE.as_nanos() as u64);
+        wish.sched_nice = libc::getpriority(libc::PRIO_PROCESS, 0);
+        libc::syscall(libc::SYS_sched_setattr, 0, &wish, 0);
     }
 }
 

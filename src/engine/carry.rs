@@ -8,7 +8,7 @@ use std::sync::Arc;
 use super::copy::{Target, copy};
 use crate::Result;
 use crate::dtype::Conversion;
-use crate::index::nest::{Nest, Steps};
+use crate::index::nest::Nest;
 use crate::view::Transfer;
 
 const BLOCK_ELEMENTS: usize = 8192;
@@ -51,7 +51,7 @@ fn convert(
     }
     let (last, earlier) = conversions.split_last().expect("there is a conversion");
     let (from, to) = (conversions[0].input().size(), last.output().size());
-    let (gather, scatter) = (packing(nest, from), packing(&nest.clone().swapped(), to).reversed());
+    let (gather, scatter) = (nest.clone().packing(from), nest.clone().swapped().packing(to).reversed());
     let [input, output] = stages;
 
     let mut staged = !gather.is_contiguous(from);
@@ -73,17 +73,6 @@ fn convert(
     last.apply(elements, stage(output, count * to))?;
     copy(output, &scatter, to, target);
     Ok(())
-}
-
-/// The loops that take a nest's source elements to consecutive places, in the order of its loops.
-fn packing(nest: &Nest, size: usize) -> Nest {
-    let mut packing = Nest { dest: 0, ..nest.clone() };
-    packing.loops.iter_mut().rfold(size, |step, each| {
-        each.dest = Steps::Even(step as i64);
-        step * each.count
-    });
-    packing.simplify();
-    packing
 }
 
 fn stage(buffer: &mut Vec<u8>, len: usize) -> &mut [u8] {

@@ -8,7 +8,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use super::Services;
 use super::cache::KeptChunk;
 use super::carry::carry;
-use super::copy::Target;
+use super::copy::{Target, copy};
 use super::load::{Loaded, Loader, blame};
 use super::memory::{Buffer, Memory, Reservation};
 use super::task::{self, Scratch, Task, slot_bytes};
@@ -61,6 +61,14 @@ impl Draft {
 
     pub fn byte_count(&self) -> u64 {
         (self.elements.end - self.elements.start) * self.plan.element_size as u64
+    }
+
+    /// Whether it is a transposition of whole chunks, which would take as much room decoded as it does.
+    pub fn only_transposes(&self) -> bool {
+        let is_transposed = self.tasks.iter().any(|task| task.side_by_side);
+        is_transposed
+            && self.cost <= self.byte_count() / 4 * 5
+            && self.plan.loads().all(|load| load.leaf().is_coded())
     }
 
     /// The window, the plan and the scratch.
@@ -123,12 +131,14 @@ impl Fill {
         let mut wanted = Vec::new();
         for (load, kept) in task.loads.clone().map(|n| (self.draft.plan.load(n), self.kept[n].as_deref())) {
             let name = || &load.leaf().name;
-            match kept.and_then(KeptChunk::get) {
-                Some(decoded) => carry_whole(load, decoded, target).context(name)?,
-                None => {
-                    wanted.push((load, kept, load.leaf().array.chunks.locate(&load.chunk()).context(name)?))
+            let chunk = match kept.and_then(KeptChunk::get) {
+                Some(decoded) if !task.side_by_side => {
+                    carry_whole(load, decoded, target).context(name)?;
+                    continue;
                 }
-            }
+                _ => load.leaf().array.chunks.locate(&load.chunk()).context(name)?,
+            };
+            wanted.push((load, kept, chunk));
         }
         if wanted.is_empty() {
             return Ok(());
@@ -153,25 +163,23 @@ impl Fill {
         for (n, &(load, kept, ref chunk)) in wanted.iter().enumerate() {
             let leaf = load.leaf();
             let mut one = || {
-                if let Some(kept) = kept {
-                    return carry_whole(
-                        load,
-                        kept.get_or_load(|| loader.for_keeping(load, &chunks[n..]))?,
-                        target,
-                    );
-                }
-                match loader.load(
-                    load,
-                    &chunks[n..],
-                    &mut slots[slot..][..leaf.tile_bytes as usize],
-                    target,
-                )? {
+                let room = &mut slots[slot..][..leaf.tile_bytes as usize];
+                let loaded = match kept {
+                    None => loader.load(load, &chunks[n..], room, target)?,
+                    Some(kept) => match kept.get_or_load(|| loader.for_keeping(load, &chunks[n..]))? {
+                        Some(decoded) if task.side_by_side => pack(load, decoded, room, target)?,
+                        decoded => return carry_whole(load, decoded, target),
+                    },
+                };
+                match loaded {
                     Loaded::InPlace => {}
                     Loaded::Absent => carry_whole(load, None, target)?,
                     Loaded::InSlot(mut transfers) if task.side_by_side => {
                         transfers.iter_mut().for_each(|transfer| transfer.shift_source(slot as i64));
                         waiting.extend(transfers);
-                        slot += slot_bytes(load);
+                        let packed =
+                            (load.element_count() as usize * leaf.array.dtype.size()).next_multiple_of(64);
+                        slot += if kept.is_some() { packed.min(slot_bytes(load)) } else { slot_bytes(load) };
                     }
                     Loaded::InSlot(transfers) => carry(slots, &transfers, target)?,
                 }
@@ -198,6 +206,27 @@ fn carry_whole(load: Load, decoded: Option<&[u8]>, target: Target) -> Result<()>
         None => (leaf.fill()?, leaf.constant_frame()),
     };
     carry(bytes, &load.transfers(&frame), target)
+}
+
+/// Copies a load's elements out of a kept chunk, close together, to lie beside those of others.
+fn pack<'p>(load: Load<'p>, decoded: &[u8], slot: &mut [u8], target: Target) -> Result<Loaded<'p>> {
+    let (size, mut packed) = (load.leaf().array.dtype.size(), 0);
+    if load.element_count() as usize * size > slot.len() {
+        return carry_whole(load, Some(decoded), target).map(|()| Loaded::InPlace);
+    }
+    let mut transfers = load.transfers(&load.leaf().frame(&load.chunk(), decoded.len() as u64)?);
+    for nest in transfers.iter_mut().flat_map(|transfer| &mut transfer.nests) {
+        let in_source_order = nest.clone().reversed();
+        copy(
+            decoded,
+            &in_source_order.clone().swapped().packing(size),
+            size,
+            Target::new(&mut slot[packed..]),
+        );
+        *nest = Nest { source: packed as i64, ..in_source_order.packing(size).reversed() };
+        packed += nest.element_count() * size;
+    }
+    Ok(Loaded::InSlot(transfers))
 }
 
 /// Makes the tiles that lie side by side one more loop of their nests.

@@ -11,6 +11,8 @@ use crate::Result;
 
 /// Smaller buffers come from the allocator. It is also the largest size of a small page.
 const MAPPED_FROM: u64 = 64 << 10;
+/// Smaller buffers share huge pages, and so are mapped several at a time.
+const SHARED_PAGES_BELOW: u64 = 8 << 20;
 /// Fresh pages cost more than most decoding, so this much is kept for reuse.
 const MAX_SPARE: u64 = 128 << 20;
 
@@ -55,8 +57,8 @@ impl Memory {
     pub fn footprint(len: u64) -> u64 {
         let unit = match len {
             ..MAPPED_FROM => 1,
-            _ if len > HUGE_PAGE / 2 => HUGE_PAGE.max(len.next_power_of_two() / 32),
-            _ => MAPPED_FROM.max(len.next_power_of_two() / 8),
+            MAPPED_FROM..SHARED_PAGES_BELOW => MAPPED_FROM.max(len.next_power_of_two() / 16),
+            _ => HUGE_PAGE.max(len.next_power_of_two() / 32),
         };
         len.next_multiple_of(unit)
     }
@@ -93,7 +95,8 @@ impl Memory {
             });
         }
         // Small pages would cost a fault each, so small buffers are cut from huge ones.
-        let region = if size < HUGE_PAGE { (8 * size).next_multiple_of(HUGE_PAGE) } else { size };
+        let several = if size.is_multiple_of(HUGE_PAGE) { 1 } else { (self.limit / 16 / size).clamp(1, 8) };
+        let region = (several * size).next_multiple_of(HUGE_PAGE);
         let surplus = ledger.shed(|ledger| ledger.mapped + region > self.limit);
         drop((ledger, surplus));
         let mut rest = Pages::map(region as usize)?;

@@ -83,7 +83,7 @@ impl Stream {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
         static IDS: AtomicU64 = AtomicU64::new(0);
         let remote = node.remote.then(|| Remote {
-            fetchers: Pool::new("fetch", REMOTE_REQUESTS),
+            fetchers: Pool::for_waiting("fetch", REMOTE_REQUESTS),
             large_reads: Gate::new(LARGE_READS),
         });
         Arc::new(Self {
@@ -117,7 +117,14 @@ impl Engine {
         let scans = Scans::new((2 * WINDOW_COST).min(memory / 4));
         let planners = Gate::new((threads + 1).min(2 + (memory >> 25) as usize));
         let large_reads = Gate::new(LARGE_READS + (memory >> 25) as usize);
-        Self { services, scans, decoders: Pool::new("decode", threads), planners, large_reads, memory }
+        Self {
+            services,
+            scans,
+            decoders: Pool::for_computing("decode", threads),
+            planners,
+            large_reads,
+            memory,
+        }
     }
 
     pub fn shared(&self) -> &Arc<Shared> {

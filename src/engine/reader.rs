@@ -22,6 +22,8 @@ pub const WINDOW_BYTES: u64 = 2 << 20;
 pub const WINDOW_COST: u64 = 32 << 20;
 /// A scan earns a window that is this many times what it has cost so far.
 const WINDOW_CREDIT: u64 = 8;
+/// A window of fewer rows than this may use too little of each cache line of a kept chunk.
+const ROWS_PER_WINDOW: u64 = 24;
 /// A local scan is read ahead of once it has come this far.
 const READ_AHEAD_FROM: u64 = 2 << 20;
 /// Less work than this is not worth waking another thread for.
@@ -42,6 +44,8 @@ pub struct Pacing {
     /// Where the band of the last miss starts, and what the misses in a row there have cost.
     band: u64,
     spent_in_band: u64,
+    /// For a view that is better held as chunks: what they take, and the most elements in a window.
+    held_as_chunks: Option<(u64, u64)>,
 }
 
 /// A window, and who else may read from it.
@@ -99,8 +103,9 @@ impl<'a> Reader<'a> {
             }
             if let Some(draft) = self.window_instead_of(&small, &mut pacing) {
                 drop(small);
-                *pacing = Pacing { target: next_target(&draft), ..Pacing::default() };
-                let (handed_on, passed) = (self.handed_on(&draft), elements.end >= draft.elements.end);
+                (pacing.target, pacing.spent_in_band) = (next_target(&draft), 0);
+                let (handed_on, passed) =
+                    (self.handed_on(&draft, &pacing), elements.end >= draft.elements.end);
                 let reservation = self.cache.reserve(draft.footprint() + handed_on.values().sum::<u64>());
                 return self.fill_shelved(draft, reservation, &handed_on, passed).map(Found::Shelved);
             }
@@ -113,20 +118,37 @@ impl<'a> Reader<'a> {
         let (Trail { is_scan, cost, .. }, Range { start, end }) =
             (self.trail.clone(), small.elements.clone());
         let target = if is_scan { next_target(small).max(pacing.target) } else { 1 };
-        let extent = self.extent(start, target.max(end - start));
+        let extent = self.extent(start, target.max(end - start), pacing);
         let bytes = (extent.end - extent.start) * self.stream.element_size();
         let spent = if pacing.band == extent.start { pacing.spent_in_band } else { 0 };
         (pacing.band, pacing.spent_in_band) = (extent.start, spent.saturating_add(small.cost));
 
         let earned = cost.saturating_mul(WINDOW_CREDIT) >= bytes || cost > self.engine.memory / 4;
         if earned && (is_scan || self.is_too_large_to_keep(small)) {
-            return Some(self.draft_around(extent, start));
+            let draft = self.draft_around(extent, start);
+            if pacing.held_as_chunks.is_none()
+                && let Some(held) = self.held_as_chunks(&draft)
+            {
+                pacing.held_as_chunks = Some(held);
+                return Some(self.draft_around(self.extent(start, target.max(end - start), pacing), start));
+            }
+            return Some(draft);
         }
         // Any other read gets a window that decodes nothing more, or that reads out of order have
         // paid for twice over, as when a mapping is copied from its end.
         let may_be_free = earned && self.stream.node.coded && small.cost > WINDOW_COST / 4;
         let draft = (may_be_free || spent / 2 >= bytes).then(|| self.draft_around(extent, start))?;
         ((may_be_free && draft.cost <= small.cost) || spent / 2 >= draft.cost).then_some(draft)
+    }
+
+    /// A view that is one large band would keep its reader waiting for all the work, and then leave
+    /// the cores idle. If its chunks are kept instead, they are transposed while the reader reads.
+    fn held_as_chunks(&self, draft: &Draft) -> Option<(u64, u64)> {
+        let node = self.stream.node.before_reshape();
+        let is_whole = draft.elements == (0..node.element_count());
+        let windows = (node.shape.first()? / ROWS_PER_WINDOW).min(draft.byte_count() / (4 * WINDOW_BYTES));
+        (self.trail.is_scan && is_whole && windows >= 4 && draft.only_transposes())
+            .then(|| (draft.cost, node.element_count() / windows))
     }
 
     fn is_too_large_to_keep(&self, draft: &Draft) -> bool {
@@ -152,12 +174,12 @@ impl<'a> Reader<'a> {
             {
                 return;
             }
-            let extent = self.extent(at, pacing.target.max(1));
+            let extent = self.extent(at, pacing.target.max(1), &pacing);
             if current.byte_count() + bytes + (extent.end - at) * size > self.share() * 3 / 2 {
                 return;
             }
             let draft = self.draft(at..extent.end);
-            let handed_on = self.handed_on(&draft);
+            let handed_on = self.handed_on(&draft, &pacing);
             let needed = draft.footprint() + handed_on.values().sum::<u64>();
             let Some(reservation) = self.cache.try_reserve(needed) else {
                 return self.stream.refused_at.store(position, Relaxed);
@@ -185,8 +207,13 @@ impl<'a> Reader<'a> {
         self.engine.memory / 2 / self.engine.scans.sharing_with(&self.trail)
     }
 
-    fn extent(&self, at: u64, target: u64) -> Range<u64> {
-        let limit = (self.share() / self.stream.element_size()).max(1);
+    /// The most elements in a window, if the view is held as chunks and there is still room for them.
+    fn held_window(&self, pacing: &Pacing) -> Option<u64> {
+        pacing.held_as_chunks.filter(|&(bytes, _)| bytes <= self.share() / 2).map(|(_, elements)| elements)
+    }
+
+    fn extent(&self, at: u64, target: u64, pacing: &Pacing) -> Range<u64> {
+        let limit = self.held_window(pacing).unwrap_or(self.share() / self.stream.element_size()).max(1);
         self.cache.gap(self.stream.id, self.stream.node.window(at, target.min(limit), limit), at)
     }
 
@@ -224,8 +251,8 @@ impl<'a> Reader<'a> {
         Ok(fill.window.clone())
     }
 
-    /// The chunks that the next window needs too, if they can be held, and the room that each takes.
-    fn handed_on(&self, draft: &Draft) -> HashMap<TileId, u64> {
+    /// The chunks that later windows need too, if they can be held, and the room that each takes.
+    fn handed_on(&self, draft: &Draft, pacing: &Pacing) -> HashMap<TileId, u64> {
         let (node, Range { start, end }) = (&self.stream.node, draft.elements.clone());
         // Those that this window inherits count as used, so that making room for it spares them.
         draft.plan.loads().for_each(|load| drop(self.cache.chunk(load.tile(), false)));
@@ -233,8 +260,13 @@ impl<'a> Reader<'a> {
         if !node.coded || next.is_empty() {
             return HashMap::new();
         }
-        let next: HashSet<_> = self.draft(next).plan.loads().map(Load::tile).collect();
-        let loads = draft.plan.loads().filter(|load| load.leaf().is_coded() && next.contains(&load.tile()));
+        let next = self
+            .held_window(pacing)
+            .is_none()
+            .then(|| HashSet::<_>::from_iter(self.draft(next).plan.loads().map(Load::tile)));
+        let loads = draft.plan.loads().filter(|load| {
+            load.leaf().is_coded() && next.as_ref().is_none_or(|next| next.contains(&load.tile()))
+        });
         if loads.clone().map(task::cost).sum::<u64>() > self.share() / 2 {
             return HashMap::new();
         }
@@ -255,9 +287,10 @@ impl<'a> Reader<'a> {
     ) -> Result<Arc<Window>> {
         let for_window = reservation.split_off(draft.footprint());
         drop(reservation);
+        let is_alone = self.engine.scans.positions(self.stream.id).len() <= 1;
         let kept = draft.plan.loads().map(|load| match handed_on.contains_key(&load.tile()) {
             true => self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, true),
-            false => self.cache.chunk(load.tile(), true),
+            false => self.cache.chunk(load.tile(), is_alone),
         });
         let (kept, threads) = (kept.collect(), draft.threads);
         let fill = Fill::new(draft, for_window, kept, &self.engine.services)?;

@@ -38,7 +38,7 @@ impl Adapter {
             server,
             linger: linger.clone(),
             listeners: Gate::new(threads - 1),
-            waiters: Pool::new("wait", waiters),
+            waiters: Pool::for_waiting("wait", waiters),
         }
     }
 

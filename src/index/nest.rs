@@ -189,6 +189,17 @@ impl Nest {
         nest
     }
 
+    /// The loops that take its source elements to consecutive places, in the order of its loops.
+    pub fn packing(mut self, size: usize) -> Self {
+        self.dest = 0;
+        self.loops.iter_mut().rfold(size, |step, each| {
+            each.dest = Steps::Even(step as i64);
+            step * each.count
+        });
+        self.simplify();
+        self
+    }
+
     pub fn element_count(&self) -> usize {
         self.loops.iter().map(|each| each.count).product()
     }

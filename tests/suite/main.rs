@@ -19,6 +19,5 @@ mod reading;
 mod remote;
 mod soak;
 mod spelling;
-#[allow(dead_code)]
 mod support;
 mod writes;

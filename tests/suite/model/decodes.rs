@@ -4,7 +4,7 @@ use std::sync::LazyLock;
 
 use arrayfs::Tree;
 
-use crate::support::{Files, Folder, counting, settle};
+use crate::support::{Files, Folder, counting, indices, settle};
 
 /// 24 MiB each: `cubes` in 192 chunks and bands of 2 MiB, `planes` in 96, and `odd` in 96.
 fn tree(folder: &Folder, memory: &str, views: &str) -> Tree {
@@ -90,4 +90,21 @@ fn what_cannot_be_held_is_decoded_about_once_for_each_half_of_the_budget() {
     let tree = tree(&folder, "12MiB", "views.v = { source = 'planes', transpose = [1, 0, 2] }");
     scan(&tree, "v", 128 << 10);
     assert!(tree.stat("chunks_decoded") <= 96 * 6, "{}", tree.stat("chunks_decoded"));
+}
+
+#[test]
+fn a_large_transpose_is_served_in_windows_from_chunks_that_are_decoded_once() {
+    let (folder, [frames, rows, columns]) = (Folder::new(), [64, 512, 256]);
+    folder.write_zarr("a.zarr", &[frames, rows, columns], &[2, 256, 256], &counting(1 << 23));
+    let row_order: Vec<_> = (0..128).chain(256..512).chain(128..256).collect();
+    let tree = folder.tree(
+        "sources.a.path = 'a.zarr'
+         views.v = { source = 'a', slice = ':, [:128, 256:, 128:256], ::-1', transpose = [1, 2, 0], dtype = '>i4' }",
+    );
+    let shape = [rows, columns, frames];
+    let expected = indices(&shape).map(|at| {
+        (((at[2] * rows + row_order[at[0] as usize]) * columns + columns - 1 - at[1]) as i32).to_be()
+    });
+    assert!(tree.values::<i32>("v.bin").into_iter().eq(expected));
+    assert_eq!(tree.stat("chunks_decoded"), 64);
 }
