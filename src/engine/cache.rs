@@ -109,13 +109,16 @@ impl Cache {
         Some(shelved.window.clone())
     }
 
-    /// The unbroken line of windows that starts at `at`: where it ends, its bytes and its tasks.
-    pub fn ahead(&self, stream: u64, mut at: u64) -> (u64, u64, usize) {
+    /// The unbroken line of windows that leads on from `at`: where it stops, its bytes and its tasks.
+    pub fn ahead(&self, stream: u64, mut at: u64, backward: bool) -> (u64, u64, usize) {
         let (mut windows, mut bytes, mut tasks, now) = (self.windows.lock(), 0, 0, Instant::now());
-        for each in windows.iter_mut().filter(|each| each.stream == stream) {
-            if each.window.elements.start == at {
-                (at, bytes, tasks) =
-                    (each.window.elements.end, bytes + each.window.byte_count(), tasks + each.window.tasks);
+        let count = windows.len();
+        for n in 0..count {
+            let each = &mut windows[if backward { count - 1 - n } else { n }];
+            let Range { start, end } = each.window.elements;
+            let (near, far) = if backward { (end, start) } else { (start, end) };
+            if each.stream == stream && near == at {
+                (at, bytes, tasks) = (far, bytes + each.window.byte_count(), tasks + each.window.tasks);
                 each.used = now;
             }
         }

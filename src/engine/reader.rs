@@ -135,7 +135,7 @@ impl<'a> Reader<'a> {
             return Some(draft);
         }
         // Any other read gets a window that decodes nothing more, or that reads out of order have
-        // paid for twice over, as when a mapping is copied from its end.
+        // paid for twice over.
         let may_be_free = earned && self.stream.node.coded && small.cost > WINDOW_COST / 4;
         let draft = (may_be_free || spent / 2 >= bytes).then(|| self.draft_around(extent, start))?;
         ((may_be_free && draft.cost <= small.cost) || spent / 2 >= draft.cost).then_some(draft)
@@ -157,7 +157,8 @@ impl<'a> Reader<'a> {
 
     /// Keeps enough windows filling beyond `current` for every thread to have work.
     fn read_ahead(&self, current: &Window) {
-        let Trail { is_scan, served, cost, position, .. } = self.trail;
+        let Trail { is_scan, served, cost, .. } = self.trail;
+        let (position, backward) = (self.trail.position(), self.trail.is_backward());
         let under_way = served >= READ_AHEAD_FROM || cost >= WINDOW_COST || self.stream.node.remote;
         let just_refused =
             self.stream.refused_at.load(Relaxed).abs_diff(position) < current.byte_count() / 16;
@@ -167,18 +168,30 @@ impl<'a> Reader<'a> {
         let Some(mut pacing) = self.stream.pacing.try_lock() else { return };
         let Some(_planning) = self.engine.planners.try_enter() else { return };
         let (size, threads) = (self.stream.element_size(), self.engine.pool(self.stream).width());
+        let (edge, last) = if backward {
+            (current.elements.start, 0)
+        } else {
+            (current.elements.end, self.stream.node.element_count())
+        };
         loop {
-            let (at, bytes, tasks) = self.cache.ahead(self.stream.id, current.elements.end);
-            if at == self.stream.node.element_count()
-                || (tasks > threads && bytes >= 3 * pacing.target * size)
+            let (at, bytes, tasks) = self.cache.ahead(self.stream.id, edge, backward);
+            if at == last || (tasks > threads && bytes >= 3 * pacing.target * size) {
+                return;
+            }
+            let extent = if backward {
+                self.extent_before(at, &pacing)
+            } else {
+                at..self.extent(at, pacing.target.max(1), &pacing).end
+            };
+            if extent.is_empty()
+                || current.byte_count() + bytes + (extent.end - extent.start) * size > self.share() * 3 / 2
             {
                 return;
             }
-            let extent = self.extent(at, pacing.target.max(1), &pacing);
-            if current.byte_count() + bytes + (extent.end - at) * size > self.share() * 3 / 2 {
+            let draft = self.draft(extent.clone());
+            if backward && draft.elements != extent {
                 return;
             }
-            let draft = self.draft(at..extent.end);
             let handed_on = self.handed_on(&draft, &pacing);
             let needed = draft.footprint() + handed_on.values().sum::<u64>();
             let Some(reservation) = self.cache.try_reserve(needed) else {
@@ -194,11 +207,15 @@ impl<'a> Reader<'a> {
     /// Drops the windows that the scan has left behind, unless another is about to read them.
     fn retire(&self) {
         let (size, positions) = (self.stream.element_size(), self.engine.scans.positions(self.stream.id));
+        let (position, backward) = (self.trail.position(), self.trail.is_backward());
         self.cache.retire(self.stream.id, |window| {
             let Range { start, end } = window.elements;
             let stragglers = if window.is_used_up() { 1 } else { DISORDER_BYTES };
-            let wanted = (start * size).saturating_sub(DISORDER_BYTES)..end * size + stragglers;
-            wanted.end <= self.trail.position && !positions.iter().any(|position| wanted.contains(position))
+            let (before, after) =
+                if backward { (stragglers, DISORDER_BYTES) } else { (DISORDER_BYTES, stragglers) };
+            let wanted = (start * size).saturating_sub(before)..end * size + after;
+            let is_behind = if backward { position < wanted.start } else { position >= wanted.end };
+            is_behind && !positions.iter().any(|position| wanted.contains(position))
         });
     }
 
@@ -212,9 +229,20 @@ impl<'a> Reader<'a> {
         pacing.held_as_chunks.filter(|&(bytes, _)| bytes <= self.share() / 2).map(|(_, elements)| elements)
     }
 
+    fn limit(&self, pacing: &Pacing) -> u64 {
+        self.held_window(pacing).unwrap_or(self.share() / self.stream.element_size()).max(1)
+    }
+
     fn extent(&self, at: u64, target: u64, pacing: &Pacing) -> Range<u64> {
-        let limit = self.held_window(pacing).unwrap_or(self.share() / self.stream.element_size()).max(1);
+        let limit = self.limit(pacing);
         self.cache.gap(self.stream.id, self.stream.node.window(at, target.min(limit), limit), at)
+    }
+
+    fn extent_before(&self, end: u64, pacing: &Pacing) -> Range<u64> {
+        let limit = self.limit(pacing);
+        let start =
+            self.stream.node.window(end.saturating_sub(pacing.target.clamp(1, limit)), 1, limit).start;
+        self.cache.gap(self.stream.id, start..end, end - 1)
     }
 
     fn draft(&self, elements: Range<u64>) -> Draft {
@@ -256,7 +284,10 @@ impl<'a> Reader<'a> {
         let (node, Range { start, end }) = (&self.stream.node, draft.elements.clone());
         // Those that this window inherits count as used, so that making room for it spares them.
         draft.plan.loads().for_each(|load| drop(self.cache.chunk(load.tile(), false)));
-        let next = end..node.element_count().min(end + (end - start));
+        let next = match self.trail.is_backward() {
+            true => start.saturating_sub(end - start)..start,
+            false => end..node.element_count().min(end + (end - start)),
+        };
         if !node.coded || next.is_empty() {
             return HashMap::new();
         }

@@ -1,5 +1,6 @@
-//! Tells front-to-back readers from the rest, by their offsets alone: one scan may use many
-//! handles and files, and one handle may serve many scans.
+//! Tells readers that go in order from the rest, by their offsets alone: one scan may use many
+//! handles and files, and one handle may serve many scans. A scan may also run backwards, which is
+//! how glibc often copies a mapping.
 
 use std::ops::Range;
 use std::time::Instant;
@@ -12,6 +13,8 @@ use super::cache::LIVE;
 const ESTABLISHED_BYTES: u64 = 512 << 10;
 /// How far out of order the kernel's requests for one scan may arrive.
 pub const DISORDER_BYTES: u64 = 4 << 20;
+/// So many steps back, with none forward, are not disorder.
+const RETREATS: u64 = 4;
 const REMEMBERED: usize = 128;
 
 pub struct Scans {
@@ -26,13 +29,17 @@ pub struct Trail {
     stream: u64,
     /// Where it began, which names it.
     start: u64,
-    pub position: u64,
+    /// The ends of what it has covered.
+    lowest: u64,
+    highest: u64,
     /// The bytes that it has read.
     pub served: u64,
     /// The bytes of the tiles that its reads touched, where they found no window.
     pub cost: u64,
     pub is_scan: bool,
     advances: u64,
+    /// Steps back since the last advance.
+    retreats: u64,
     finished: bool,
     used: Instant,
 }
@@ -45,7 +52,9 @@ impl Scans {
     /// Adds a read to the trail that it continues, or starts one.
     pub fn follow(&self, stream: u64, bytes: &Range<u64>, stream_len: u64) -> Trail {
         let (mut trails, used) = (self.trails.lock(), Instant::now());
-        let distance = |trail: &Trail| trail.position.abs_diff(bytes.start);
+        let distance = |trail: &Trail| {
+            trail.highest.abs_diff(bytes.start).min(if bytes.end == trail.lowest { 0 } else { u64::MAX })
+        };
         let near = |trail: &&mut Trail| {
             trail.stream == stream && distance(trail) <= trail.served.min(DISORDER_BYTES)
         };
@@ -60,7 +69,9 @@ impl Scans {
                 trails.push_mut(Trail {
                     stream,
                     start,
-                    position: start,
+                    lowest: start,
+                    highest: start,
+                    retreats: 0,
                     served: 0,
                     cost: 0,
                     is_scan: false,
@@ -71,11 +82,17 @@ impl Scans {
             }
         };
         // Reading one place again and again is no progress.
-        trail.advances += u64::from(bytes.end > trail.position);
-        trail.position = trail.position.max(bytes.end);
-        trail.served = (trail.served + (bytes.end - bytes.start)).min(trail.position - trail.start);
+        trail.advances += u64::from(bytes.end > trail.highest);
+        trail.retreats = if bytes.end > trail.highest {
+            0
+        } else {
+            trail.retreats + u64::from(bytes.start < trail.lowest)
+        };
+        (trail.lowest, trail.highest) = (trail.lowest.min(bytes.start), trail.highest.max(bytes.end));
+        trail.served = (trail.served + (bytes.end - bytes.start)).min(trail.highest - trail.lowest);
         trail.is_scan |= trail.served >= ESTABLISHED_BYTES;
-        (trail.finished, trail.used) = (trail.position == stream_len, used);
+        (trail.finished, trail.used) =
+            (trail.position() == if trail.is_backward() { 0 } else { stream_len }, used);
         trail.clone()
     }
 
@@ -100,12 +117,20 @@ impl Scans {
         trails
             .iter()
             .filter(|trail| trail.stream == stream && trail.is_live(now))
-            .map(|trail| trail.position)
+            .map(Trail::position)
             .collect()
     }
 }
 
 impl Trail {
+    pub fn is_backward(&self) -> bool {
+        self.retreats >= RETREATS
+    }
+
+    pub fn position(&self) -> u64 {
+        if self.is_backward() { self.lowest } else { self.highest }
+    }
+
     fn is(&self, other: &Self) -> bool {
         (self.stream, self.start) == (other.stream, other.start)
     }

@@ -108,3 +108,17 @@ fn a_large_transpose_is_served_in_windows_from_chunks_that_are_decoded_once() {
     assert!(tree.values::<i32>("v.bin").into_iter().eq(expected));
     assert_eq!(tree.stat("chunks_decoded"), 64);
 }
+
+#[test]
+fn a_scan_from_the_end_decodes_each_chunk_once_and_keeps_little() {
+    let (folder, values, piece) = (Folder::new(), counting(6 << 20), 17 << 12);
+    folder.write_zarr("a.zarr", &[96, 256, 256], &[4, 128, 256], &values);
+    let tree = folder.tree("sources.a.path = 'a.zarr'");
+    let (file, expected) = (tree.open("a.bin").unwrap(), bytemuck::cast_slice::<i32, u8>(&values));
+    for (n, part) in expected.chunks(piece).enumerate().rev() {
+        let start = (n * piece) as u64;
+        assert!(tree.read(&file, start..start + piece as u64).unwrap().into_vec() == part);
+    }
+    assert_eq!(tree.stat("chunks_decoded"), 48);
+    assert!(tree.stat("memory_in_use") < 12 << 20);
+}
