@@ -3,7 +3,6 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use fuser::*;
@@ -77,8 +76,6 @@ impl Filesystem for Adapter {
         } else {
             WAITING_THREADS as u16 / 2
         });
-        let is_recent = config.capabilities().contains(InitFlags::FUSE_DIRECT_IO_ALLOW_MMAP);
-        self.server.direct_writes_drop_pages.store(is_recent, Relaxed);
         // It would scatter one large direct read over many threads, in no order.
         config.remove_capabilities(InitFlags::FUSE_ASYNC_DIO);
         Ok(())

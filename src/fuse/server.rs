@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use fuser::*;
@@ -24,8 +24,6 @@ pub struct Server {
     pub folders: Handles<Listing>,
     owner: (u32, u32),
     pub writeback: Arc<Writeback>,
-    /// Whether the kernel drops the pages that a direct write passes by, as it does from Linux 6.6.
-    pub direct_writes_drop_pages: AtomicBool,
 }
 
 pub struct Handles<T> {
@@ -67,7 +65,6 @@ impl Server {
             folders: Handles::new(),
             owner,
             writeback: writeback.clone(),
-            direct_writes_drop_pages: false.into(),
         })
     }
 
@@ -132,10 +129,6 @@ impl Server {
         match access {
             OpenAccMode::O_RDONLY => flags |= FopenFlags::FOPEN_NOFLUSH,
             _ if !file.is_writable() => return Err(file.refuse_writing()),
-            // Such a handle can neither read nor map, so the page cache would only cost it a copy.
-            OpenAccMode::O_WRONLY if file.writes_through() && self.direct_writes_drop_pages.load(Relaxed) => {
-                flags |= FopenFlags::FOPEN_DIRECT_IO;
-            }
             _ => {}
         }
         Ok((self.files.add(file), flags))

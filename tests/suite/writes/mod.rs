@@ -212,3 +212,21 @@ fn a_reader_that_has_cached_a_page_sees_a_write_only_handle_change_it() {
     reader.read_exact_at(&mut second, 4).unwrap();
     assert_eq!(i32::from_le_bytes(second), 77);
 }
+
+#[test]
+fn a_mapping_and_a_write_only_handle_may_share_a_page() {
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[1024], &[1024], &[0; 1024]);
+    let mount = folder.mount(ZARR);
+    let mut mapped = map(open(&mount, "v.bin"));
+    let writer = File::options().write(true).open(mount.path("v.bin")).unwrap();
+    std::thread::scope(|scope| {
+        let writing = scope.spawn(|| (1..1024).for_each(|n| put(&writer, n, &[n as i32])));
+        while !writing.is_finished() {
+            std::hint::black_box(&mut mapped)[0] = 0;
+        }
+    });
+    mapped.flush().unwrap();
+    writer.sync_all().unwrap();
+    assert!(in_chunks(&folder, 1) == counting(1024));
+}
