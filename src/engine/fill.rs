@@ -21,6 +21,8 @@ use crate::threads::Pool;
 use crate::view::{BYTES_PER_ENTRY, Cut, Leaf, Load, Node, Plan, Transfer};
 
 const MAX_TASK_ROOM: u64 = 64 << 20;
+/// A window may be this large however little room its scratch leaves.
+const MIN_WINDOW_ROOM: u64 = 8 << 20;
 
 /// A window that is planned, and not yet paid for.
 pub struct Draft {
@@ -49,11 +51,17 @@ pub fn plan_entries(memory: u64) -> u64 {
 }
 
 impl Draft {
-    /// Plans as much of the start of `elements` as a plan has room for in `memory`.
+    /// Plans as much of the start of `elements` as `memory` has room for, with its plan and scratch.
     pub fn new(node: &Arc<Node>, elements: Range<u64>, threads: usize, memory: u64) -> Self {
         let (plan, end) =
             Plan::of_prefix(node, std::slice::from_ref(&elements), Cut::Tiles, plan_entries(memory));
         let (tasks, scratch) = task::divide(&plan, threads, (memory / 8 / threads as u64).min(MAX_TASK_ROOM));
+        // Decoding one of the largest chunks can take most of the budget.
+        let room = (memory - memory / 16).saturating_sub(plan.bytes + scratch.footprint());
+        let most = room.max(MIN_WINDOW_ROOM) / plan.element_size as u64;
+        if end - elements.start > most {
+            return Self::new(node, elements.start..elements.start + most, threads, memory);
+        }
         let affordable = (memory / 4 / scratch.footprint().max(1)).max(1) as usize;
         let (threads, cost) = (threads.min(tasks.len()).min(affordable), plan.loads().map(task::cost).sum());
         Self { elements: elements.start..end, plan, tasks, scratch, threads, cost }

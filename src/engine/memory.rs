@@ -15,6 +15,8 @@ const MAPPED_FROM: u64 = 64 << 10;
 const SHARED_PAGES_BELOW: u64 = 8 << 20;
 /// Fresh pages cost more than most decoding, so this much is kept for reuse.
 const MAX_SPARE: u64 = 128 << 20;
+/// How far the heap and the mappings may pass the limit together, before one makes way for the other.
+const SLACK: u64 = 8 << 20;
 
 pub struct Memory {
     limit: u64,
@@ -25,8 +27,10 @@ pub struct Memory {
 #[derive(Default)]
 struct Ledger {
     reserved: u64,
-    /// Bytes in mapped buffers, spare ones included.
-    mapped: u64,
+    /// Bytes in buffers, spare ones included.
+    allocated: u64,
+    /// Bytes that have gone back to the allocator since it was last trimmed.
+    freed: u64,
     /// Oldest first.
     spare: Vec<(Pages, Instant)>,
 }
@@ -41,11 +45,12 @@ pub struct Reservation {
 pub struct Buffer {
     storage: Storage,
     len: usize,
+    memory: Arc<Memory>,
 }
 
 enum Storage {
     Heap(Vec<u8>),
-    Mapped(Pages, Arc<Memory>),
+    Mapped(Pages),
 }
 
 impl Memory {
@@ -84,21 +89,27 @@ impl Memory {
     /// The caller holds a reservation for its [`footprint`](Self::footprint).
     pub fn buffer(self: &Arc<Self>, len: usize) -> Result<Buffer> {
         let size = Self::footprint(len as u64);
-        if size < MAPPED_FROM {
-            return Ok(Buffer { storage: Storage::Heap(vec![0; len]), len });
-        }
+        let buffer = |storage| Buffer { storage, len, memory: self.clone() };
         let mut ledger = self.ledger.lock();
+        if size < MAPPED_FROM {
+            ledger.allocated += size;
+            let surplus = ledger.shed(|ledger| ledger.allocated > self.limit + SLACK);
+            drop((ledger, surplus));
+            return Ok(buffer(Storage::Heap(vec![0; len])));
+        }
         if let Some(fitting) = ledger.spare.iter().rposition(|(map, _)| map.len() as u64 == size) {
-            return Ok(Buffer {
-                storage: Storage::Mapped(ledger.spare.remove(fitting).0, self.clone()),
-                len,
-            });
+            return Ok(buffer(Storage::Mapped(ledger.spare.remove(fitting).0)));
         }
         // Small pages would cost a fault each, so small buffers are cut from huge ones.
         let several = if size.is_multiple_of(HUGE_PAGE) { 1 } else { (self.limit / 16 / size).clamp(1, 8) };
         let region = (several * size).next_multiple_of(HUGE_PAGE);
-        let surplus = ledger.shed(|ledger| ledger.mapped + region > self.limit);
+        let surplus = ledger.shed(|ledger| ledger.allocated + region > self.limit);
+        let is_crowded = ledger.freed > SLACK && ledger.allocated + ledger.freed + region > self.limit;
+        ledger.freed = if is_crowded { 0 } else { ledger.freed };
         drop((ledger, surplus));
+        if is_crowded {
+            trim_heap();
+        }
         let mut rest = Pages::map(region as usize)?;
         let first = rest.split_front(size as usize);
         let (mut ledger, now, others) = (self.ledger.lock(), Instant::now(), (region / size - 1) as usize);
@@ -108,8 +119,8 @@ impl Memory {
         }
         // What is left over stays mapped too, or its huge page would be lost to its neighbour.
         ledger.spare.extend((!rest.is_empty()).then_some((rest, now)));
-        ledger.mapped += region;
-        Ok(Buffer { storage: Storage::Mapped(first, self.clone()), len })
+        ledger.allocated += region;
+        Ok(buffer(Storage::Mapped(first)))
     }
 
     /// Gives buffers that nobody has wanted for a while back to the system.
@@ -125,7 +136,7 @@ impl Ledger {
         let mut surplus = Vec::new();
         while !self.spare.is_empty() && too_many(self) {
             let (map, _) = self.spare.remove(0);
-            self.mapped -= map.len() as u64;
+            self.allocated -= map.len() as u64;
             surplus.push(map);
         }
         surplus
@@ -153,7 +164,7 @@ impl Deref for Buffer {
     fn deref(&self) -> &[u8] {
         match &self.storage {
             Storage::Heap(bytes) => bytes,
-            Storage::Mapped(map, _) => &map[..self.len],
+            Storage::Mapped(map) => &map[..self.len],
         }
     }
 }
@@ -162,22 +173,33 @@ impl DerefMut for Buffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         match &mut self.storage {
             Storage::Heap(bytes) => bytes,
-            Storage::Mapped(map, _) => &mut map[..self.len],
+            Storage::Mapped(map) => &mut map[..self.len],
         }
     }
 }
 
 impl Drop for Buffer {
     fn drop(&mut self) {
-        let Storage::Mapped(map, memory) = std::mem::replace(&mut self.storage, Storage::Heap(Vec::new()))
-        else {
+        let storage = std::mem::replace(&mut self.storage, Storage::Heap(Vec::new()));
+        let mut ledger = self.memory.ledger.lock();
+        let Storage::Mapped(map) = storage else {
+            ledger.allocated -= self.len as u64;
+            ledger.freed += self.len as u64;
             return;
         };
-        let mut ledger = memory.ledger.lock();
         ledger.spare.push((map, Instant::now()));
         let surplus = ledger
             .shed(|ledger| ledger.spare.iter().map(|(map, _)| map.len() as u64).sum::<u64>() > MAX_SPARE);
         drop((ledger, surplus));
+    }
+}
+
+/// Gives the allocator's free pages back to the system.
+fn trim_heap() {
+    #[cfg(target_env = "gnu")]
+    // SAFETY: the call takes no pointers, and locks each heap.
+    unsafe {
+        libc::malloc_trim(0);
     }
 }
 

@@ -1,6 +1,7 @@
 //! Memory and descriptors stay bounded, and what is past a limit is refused at once.
 
 use std::process::Output;
+use std::time::Duration;
 
 use crate::reading::{WAYS, Way};
 use crate::support::*;
@@ -59,6 +60,49 @@ fn readers_that_wait_for_memory_hold_no_large_plans() {
         assert!(file.read(0..4 << 15).unwrap() == bytes_of(&picks));
     });
     assert!(mount.memory("VmHWM") <= 68 << 20, "{} MiB", mount.memory("VmHWM") >> 20);
+}
+
+#[test]
+fn small_chunks_and_large_windows_make_way_for_each_other() {
+    const CHUNK: usize = 60 << 10;
+    let (folder, chunk) = (Folder::new(), zstd::encode_all(&[1; CHUNK][..], 1).unwrap());
+    (0..3000).for_each(|n| folder.write(&format!("small/{n}"), &chunk));
+    settle();
+    let keys = "dtype = 'u1', compression = 'zstd', fill_value = 1";
+    let mount = folder.mount(&format!(
+        "mount.memory = '192MiB'
+         sources.a = {{ path = 'small/{{0}}', shape = [{}], chunks = [{CHUNK}], {keys} }}
+         sources.b = {{ path = '{{0}}.{{1}}.{{2}}', shape = [90, 256, 4096], chunks = [1, 256, 4096], {keys} }}
+         views.small.source = 'a'
+         views.large = {{ source = 'b', transpose = [1, 0, 2] }}
+         views.again.source = 'large'",
+        3000 * CHUNK
+    ));
+    let small = Way::Direct.open(&mount.path("small.bin")).unwrap();
+    let read_small =
+        || (0..3000).rev().for_each(|n| assert_eq!(small.read(n * CHUNK..n * CHUNK + 1).unwrap(), [1]));
+    read_small();
+    for name in ["large.bin", "again.bin"] {
+        assert!(mount.read(name) == vec![1; 90 * MIB]);
+    }
+    read_small();
+    assert!(mount.memory("VmHWM") <= 256 << 20, "{} MiB", mount.memory("VmHWM") >> 20);
+}
+
+#[test]
+fn a_window_leaves_room_to_decode_the_largest_chunks() {
+    let folder = Folder::new();
+    folder.write(
+        "a.zarr/.zarray",
+        r#"{"zarr_format": 2, "shape": [2, 1024, 32000], "chunks": [1, 1024, 32000], "dtype": "<i4",
+            "order": "C", "fill_value": 0, "filters": [{"id": "shuffle", "elementsize": 4}],
+            "compressor": {"id": "zstd", "level": 1}}"#,
+    );
+    let views = "views.v = { source = 'a', transpose = [1, 0, 2] }";
+    let tree = folder.tree(&format!("mount.memory = '512MiB'\nsources.a.path = 'a.zarr'\n{views}"));
+    let view = tree.resolved("v", Duration::MAX).unwrap();
+    let cost = tree.engine.cost(view.stream().unwrap(), 0..2 * 1024 * 32000, u64::MAX);
+    assert!(cost.memory <= 512 << 20, "{} MiB", cost.memory >> 20);
 }
 
 #[test]
