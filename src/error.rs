@@ -14,9 +14,11 @@ pub enum ErrorKind {
     /// A path with a slice in it that cannot be taken.
     BadSlice,
     /// An inode whose path now leads to a newer one.
-    Replaced,
-    /// A source changed after its metadata was read.
+    Superseded,
+    /// A source was replaced, or laid out anew, after a file of it was opened.
     Stale,
+    /// A source changed in the middle of a read, which is worth trying again.
+    Changing,
     /// A server refused an object, as some do for one that is absent.
     Denied,
     /// A write to something that is not writable.

@@ -25,5 +25,9 @@ pub struct Stats {
     pub chunks_encoded: Counter,
     pub source_bytes_read: Counter,
     pub source_requests: Counter,
+    /// Second looks at files, to see whether they have changed.
+    pub stamps_checked: Counter,
     pub bytes_served: Counter,
+    /// Reads that failed while a program waited for them.
+    pub reads_failed: Counter,
 }

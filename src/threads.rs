@@ -28,6 +28,9 @@ pub fn map_in_parallel<T: Sync, U: Send>(
     threads: usize,
     work: impl Fn(&T) -> Result<U> + Sync,
 ) -> Result<Vec<U>> {
+    if threads <= 1 || items.len() <= 1 {
+        return items.iter().map(work).collect();
+    }
     let (next, results) = (AtomicUsize::new(0), Mutex::new(Vec::with_capacity(items.len())));
     let worker = || {
         while let number = next.fetch_add(1, Relaxed)
@@ -48,6 +51,21 @@ pub fn map_in_parallel<T: Sync, U: Send>(
     results.into_iter().map(|(_, result)| result).collect()
 }
 
+/// [`map_in_parallel`] for work that takes a microsecond or two if it is local, and so is handed
+/// out in batches.
+pub fn map_stamps<T: Sync, U: Send>(
+    items: &[T],
+    remote: bool,
+    work: impl Fn(&T) -> Result<U> + Sync,
+) -> Result<Vec<U>> {
+    const LOCAL_BATCH: usize = 256;
+    let batches = Vec::from_iter(items.chunks(if remote { 1 } else { LOCAL_BATCH }));
+    let done = map_in_parallel(&batches, openers(remote), |batch| {
+        batch.iter().map(&work).collect::<Result<Vec<_>>>()
+    })?;
+    Ok(done.into_iter().flatten().collect())
+}
+
 /// Runs jobs in the order given, on up to `width` threads.
 pub struct Pool(Arc<Workers>);
 
@@ -55,6 +73,8 @@ struct Workers {
     name: &'static str,
     width: usize,
     gives_way: bool,
+    /// Lends it threads, if it makes none of its own.
+    lender: Option<Arc<Pool>>,
     queue: Mutex<Queue>,
     wake: Condvar,
 }
@@ -68,16 +88,28 @@ struct Queue {
 impl Pool {
     /// For jobs that mostly wait.
     pub fn for_waiting(name: &'static str, width: usize) -> Self {
-        Self::new(name, width, false)
+        Self::new(name, width, false, None)
     }
 
     /// For jobs that keep a core busy.
     pub fn for_computing(name: &'static str, width: usize) -> Self {
-        Self::new(name, width, true)
+        Self::new(name, width, true, None)
     }
 
-    fn new(name: &'static str, width: usize, gives_way: bool) -> Self {
-        Self(Arc::new(Workers { name, width, gives_way, queue: Mutex::default(), wake: Condvar::new() }))
+    /// Uses up to `width` of another pool's threads, each only while it has work for it.
+    pub fn within(lender: &Arc<Self>, width: usize) -> Self {
+        Self::new(lender.0.name, width, false, Some(lender.clone()))
+    }
+
+    fn new(name: &'static str, width: usize, gives_way: bool, lender: Option<Arc<Self>>) -> Self {
+        Self(Arc::new(Workers {
+            name,
+            width,
+            gives_way,
+            lender,
+            queue: Mutex::default(),
+            wake: Condvar::new(),
+        }))
     }
 
     pub fn width(&self) -> usize {
@@ -85,14 +117,21 @@ impl Pool {
     }
 
     pub fn run(&self, job: impl FnOnce() + Send + 'static) {
+        self.run_boxed(Box::new(job));
+    }
+
+    fn run_boxed(&self, job: Box<dyn FnOnce() + Send>) {
         let mut queue = self.0.queue.lock();
-        queue.jobs.push_back(Box::new(job));
+        queue.jobs.push_back(job);
         if self.0.wake.notify_one() || queue.threads == self.0.width {
             return;
         }
         queue.threads += 1;
         drop(queue);
         let workers = self.0.clone();
+        if let Some(lender) = &self.0.lender {
+            return lender.run(move || workers.work(Duration::ZERO));
+        }
         let work = move || {
             if workers.gives_way {
                 give_way();

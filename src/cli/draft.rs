@@ -9,8 +9,10 @@ use std::sync::Arc;
 use arrayfs::error::Context;
 use arrayfs::{Result, ensure};
 use parking_lot::Mutex;
-use signal_hook::consts::{SIGINT, SIGTERM};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
 use signal_hook::iterator::Signals;
+
+use super::signals::is_ignored;
 
 /// Writes files one at a time, and knows the temporary name of the latest.
 pub struct Drafts(Arc<Mutex<Option<PathBuf>>>);
@@ -23,7 +25,10 @@ pub enum Existing {
 
 impl Drafts {
     pub fn new() -> Result<Self> {
-        let (drafts, mut signals) = (Self(Arc::default()), Signals::new([SIGINT, SIGTERM])?);
+        let (drafts, mut signals) = (
+            Self(Arc::default()),
+            Signals::new([SIGHUP, SIGINT, SIGTERM].into_iter().filter(|&it| !is_ignored(it)))?,
+        );
         let latest = drafts.0.clone();
         std::thread::spawn(move || {
             for signal in signals.forever() {

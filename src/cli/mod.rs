@@ -11,6 +11,7 @@ mod input;
 mod ls;
 mod mount;
 mod run;
+mod signals;
 mod unmount;
 
 use std::io::Write;
@@ -100,6 +101,14 @@ pub fn main() -> ExitCode {
 fn report(Failure(message): Failure) -> ExitCode {
     note(message);
     ExitCode::FAILURE
+}
+
+/// What to say of the reads that failed in a mount, if any did, given its log of errors.
+fn failed_reads(count: u64, log: &str) -> Option<String> {
+    let mut reasons = log.lines().filter_map(|line| Some(line.split_once(' ')?.1));
+    let last = reasons.rfind(|reason| reason.starts_with("reading")).map(|reason| format!(": {reason}"));
+    let reads = if count == 1 { "read" } else { "reads" };
+    (count > 0).then(|| format!("{count} {reads} failed{}", last.unwrap_or_default()))
 }
 
 /// Prints to standard error, which may have been closed, and hides the secrets of any URL.

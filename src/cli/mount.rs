@@ -1,18 +1,15 @@
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
-use std::sync::atomic::AtomicBool;
 
 use arrayfs::config::Config;
-use arrayfs::error::Context;
 use arrayfs::fuse::{Mount, MountPoint};
 use arrayfs::store::Location;
 use arrayfs::{Result, err};
-use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM, SIGXFSZ};
+use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::daemon::Daemon;
 use super::input::{DEFAULT_CONFIG, Input};
-use super::{Outcome, note};
+use super::{Outcome, note, signals};
 
 /// Check a config, mount it, and return once it can be read
 #[derive(clap::Args)]
@@ -44,7 +41,12 @@ impl Args {
 
         let mut signals = None;
         let mount = mount(&input, config, &point, self.allow_other, || {
-            let ended = signals.insert(Signals::new([SIGINT, SIGTERM, SIGHUP])?).handle();
+            let ending = [SIGINT, SIGTERM, SIGHUP, SIGQUIT];
+            // A scheduler's warning to a whole job is not meant for the mount.
+            signals::outlive(signals::fatal().filter(|signal| !ending.contains(signal)))?;
+            let heeded =
+                ending.into_iter().filter(|&signal| signal != SIGHUP || !signals::is_ignored(signal));
+            let ended = signals.insert(Signals::new(heeded)?).handle();
             Ok(move || ended.close())
         })?;
         if std::io::IsTerminal::is_terminal(&std::io::stderr()) {
@@ -70,9 +72,9 @@ pub fn mount<F: FnOnce() + Send + 'static>(
     check_sources_are_outside(&config, point.path()).map_err(|error| input.blame(error))?;
     point.prepare()?;
     let (allow_other, tree) = (allow_other || config.mount.allow_other, input.tree(config)?);
-    std::fs::create_dir_all(point.path()).context(|| format!("making {}", point.path().display()))?;
+    let _claim = point.claim()?;
     // Past `ulimit -f` a commit must fail, and not end the process with all that is unsaved.
-    signal_hook::flag::register(SIGXFSZ, Arc::new(AtomicBool::new(false)))?;
+    signals::outlive([SIGXFSZ])?;
     Ok(Mount::new(tree, point.path(), allow_other, listen()?)?)
 }
 

@@ -3,20 +3,21 @@ use std::os::unix::process::ExitStatusExt;
 use std::path::PathBuf;
 use std::process::{Command, ExitCode, ExitStatus};
 
-use arrayfs::Result;
 use arrayfs::error::Context;
 use arrayfs::fuse::MountPoint;
-use signal_hook::consts::{SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM};
+use arrayfs::{Result, err};
+use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::Outcome;
 use super::input::{DEFAULT_CONFIG, Input};
 use super::mount::mount;
+use super::signals::{fatal, is_ignored};
+use super::{Outcome, failed_reads};
 
 type Signals = SignalsInfo<WithRawSiginfo>;
 
-/// Mount, run a command, unmount, and exit with the command's status
+/// Mount, run a command, unmount, and exit with the command's status, or 1 if a read failed
 #[derive(clap::Args)]
 #[command(after_help = "Example:\n  arrayfs run config.toml -- ./model --input {}/alps.bin")]
 pub struct Args {
@@ -43,13 +44,21 @@ impl Args {
 
         let mut signals = None;
         let listen = || {
-            signals = Some(Signals::new([SIGCHLD, SIGHUP, SIGINT, SIGQUIT, SIGTERM])?);
+            signals = Some(Signals::new(fatal().filter(|&signal| !is_ignored(signal)).chain([SIGCHLD]))?);
             Ok(|| ())
         };
         let status = mount(&input, config, &point, false, listen).and_then(|mount| {
             let status = supervise(&self.command, &point, signals.expect("mounting listens"));
             mount.detach()?;
-            Ok(status?)
+            let (status, tree) = (status?, mount.tree());
+            // Some programs take a failed read for the end of the file, or for zeros.
+            match failed_reads(tree.engine.shared().stats.reads_failed.get(), &tree.errors.text()) {
+                Some(failures) if status.success() => {
+                    Err(err!("the command succeeded, but {failures}").into())
+                }
+                Some(failures) => Ok(status).inspect(|_| super::note(failures)),
+                None => Ok(status),
+            }
         });
         if let Some(folder) = temporary {
             // Only if it is empty: were the mount still there, anything more would reach into it.

@@ -1,3 +1,4 @@
+use std::fs::File;
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
@@ -5,11 +6,12 @@ use std::time::Duration;
 use arrayfs::config::{Config, ConfigText};
 use arrayfs::error::Context;
 use arrayfs::fuse::{MountPoint, State};
+use arrayfs::tree::{OPEN_FOR_WRITING, pid_namespace};
 use arrayfs::{Error, Result, bail, err};
 use serde::Deserialize;
 
-use super::Outcome;
 use super::input::DEFAULT_CONFIG;
+use super::{Outcome, failed_reads, note};
 
 const EXIT_WAIT: Duration = Duration::from_secs(60);
 /// The kernel lets go of a file a moment after it is closed.
@@ -29,6 +31,9 @@ pub struct Args {
 #[derive(Deserialize)]
 struct Report {
     pid: i32,
+    pid_namespace: Option<u64>,
+    #[serde(default)]
+    reads_failed: u64,
     scratch_bytes: u64,
 }
 
@@ -55,8 +60,11 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
     let flushed = flush(point);
     let report =
         std::fs::read(point.status_file("stats.json")).context(|| format!("asking the mount on {shown}"))?;
-    let Report { pid, scratch_bytes } = serde_json::from_slice(&report).map_err(Error::new)?;
-    let process = Process::find(pid);
+    let report: Report = serde_json::from_slice(&report).map_err(Error::new)?;
+    let log = std::fs::read_to_string(point.status_file("errors.log")).unwrap_or_default();
+    // In another namespace, its number is that of some other process here.
+    let is_known_here = report.pid_namespace.is_some() && report.pid_namespace == pid_namespace();
+    let process = is_known_here.then(|| Process::find(report.pid)).flatten();
 
     if let (Err(error), false) = (&flushed, force) {
         return Err(error.clone().cure(
@@ -67,8 +75,9 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
     let mut retries = if force { 0 } else { BUSY_RETRIES };
     while !point.unmount()? {
         if force {
+            let line = File::open(point.status_file("stats.json"))?;
             point.detach()?;
-            process.iter().for_each(Process::terminate);
+            MountPoint::end_process_of(&line)?;
             break;
         }
         retries = retries.checked_sub(1).ok_or_else(|| {
@@ -77,17 +86,19 @@ fn unmount(point: &MountPoint, force: bool) -> Result<()> {
         })?;
         std::thread::sleep(BUSY_PAUSE);
     }
-    if scratch_bytes > 0 {
-        super::note(format_args!("discarded {scratch_bytes} bytes written to scratch"));
+    if report.scratch_bytes > 0 {
+        note(format_args!("discarded {} bytes written to scratch", report.scratch_bytes));
     }
+    failed_reads(report.reads_failed, &log).into_iter().for_each(note);
     process.map_or(Ok(()), Process::wait).and(flushed)
 }
 
 /// Syncing a status file syncs the whole mount, and the log's last line says why that failed.
 fn flush(point: &MountPoint) -> Result<()> {
-    point.send_mapped_pages();
+    point
+        .save_mapped_pages(&std::fs::read_to_string(point.status_file(OPEN_FOR_WRITING)).unwrap_or_default());
     let log = point.status_file("errors.log");
-    std::fs::File::open(&log)?.sync_all().map_err(|error| {
+    File::open(&log)?.sync_all().map_err(|error| {
         let logged = std::fs::read_to_string(&log).unwrap_or_default();
         let reason = logged
             .lines()
@@ -108,11 +119,6 @@ impl Process {
             let descriptor = libc::syscall(libc::SYS_pidfd_open, pid, 0);
             (descriptor >= 0).then(|| Self(OwnedFd::from_raw_fd(descriptor as i32), pid))
         }
-    }
-
-    fn terminate(&self) {
-        // SAFETY: the descriptor is open, and no signal information is passed.
-        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.0.as_raw_fd(), libc::SIGTERM, 0usize, 0) };
     }
 
     fn wait(self) -> Result<()> {

@@ -25,7 +25,7 @@ pub struct MountDecl {
     pub scratch_dir: Option<At<String>>,
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields, expecting = "a table such as [sources.NAME], with a `path`")]
 pub struct SourceDecl {
     /// A file, a Zarr folder, a URL, a chunk-file pattern, a glob, or a list of these.

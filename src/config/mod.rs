@@ -14,7 +14,7 @@ use serde::Deserialize;
 pub use self::declaration::*;
 pub use self::value::*;
 use crate::error::Context;
-use crate::store::{Location, redact};
+use crate::store::{Dating, Location, redact};
 use crate::{Error, Result, ensure, err};
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -47,6 +47,9 @@ pub struct Config {
     /// Where relative paths start.
     #[serde(skip)]
     pub folder: PathBuf,
+    /// When it was last edited. No view is older.
+    #[serde(skip)]
+    pub dating: Dating,
 }
 
 /// A config as it was written, for parsing it and for pointing into it.
@@ -79,6 +82,7 @@ impl ConfigText {
         let mut config: Config = toml::from_str(&self.text).map_err(toml_error)?;
         let file = std::path::absolute(self.path.as_deref().unwrap_or(Path::new("config.toml")))?;
         config.folder = file.parent().unwrap_or(&file).into();
+        config.dating = self.path.as_deref().map(Dating::of_file).unwrap_or_default();
         config.check_names()?;
         Ok(config)
     }

@@ -11,7 +11,7 @@ use crate::dtype::Number;
 use crate::{Error, Result, err};
 
 /// A value with its place in the config.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct At<T> {
     value: T,
     span: Option<Range<usize>>,
@@ -76,7 +76,7 @@ macro_rules! present_keys {
     };
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a string or a list of strings")]
 pub enum Names {
     One(String),
@@ -99,7 +99,7 @@ impl Default for Names {
 }
 
 /// An axis: a number, negative from the end, or a dimension's name.
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected an axis: a whole number or a dimension's name")]
 pub enum AxisName {
     Number(i64),
@@ -149,7 +149,7 @@ pub enum Points {
     File(String),
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected `true`, a list of lengths, or \"@lengths.npy\"")]
 pub enum Ragged {
     Files(bool),
@@ -157,14 +157,14 @@ pub enum Ragged {
     LengthsFile(String),
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a chunk size or a list of sizes")]
 pub enum ChunkSizes {
     Regular(u64),
     Irregular(Vec<u64>),
 }
 
-#[derive(Debug, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "expected a number")]
 pub enum Scalar {
     Bool(bool),

@@ -11,7 +11,7 @@ pub use self::number::Number;
 use crate::{Error, Result, err};
 
 /// What one element is, apart from its byte order.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Element {
     Bool,
     I8,
@@ -33,7 +33,7 @@ pub enum Element {
 }
 
 /// The tick of a date or a duration, such as `10ms`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct TimeUnit {
     pub multiple: u32,
     pub name: &'static str,

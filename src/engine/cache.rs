@@ -8,10 +8,13 @@ use std::time::{Duration, Instant};
 use lru::LruCache;
 use parking_lot::Mutex;
 
-use super::memory::{Buffer, Memory, Reservation};
+use super::load::Decoded;
+use super::memory::{Memory, Reservation};
 use super::window::Window;
 use crate::Result;
-use crate::view::TileId;
+use crate::change::{Receipt, Timeline};
+use crate::clock::Moment;
+use crate::view::{Load, TileId};
 
 /// A window used this recently may have a request on its way, and yields to nothing.
 const IN_USE: Duration = Duration::from_millis(20);
@@ -40,8 +43,9 @@ struct Shelved {
 
 /// A place for one decoded chunk, which the first to need it fills.
 pub struct KeptChunk {
-    /// `None` inside for a chunk that was never written.
-    decoded: OnceLock<Option<(Buffer, usize)>>,
+    decoded: OnceLock<Decoded>,
+    /// No later than its reading began.
+    began: Moment,
     loading: Mutex<()>,
     /// Kept only to get it from one window to the next.
     in_transit: bool,
@@ -49,21 +53,21 @@ pub struct KeptChunk {
 }
 
 impl KeptChunk {
-    pub fn get(&self) -> Option<Option<&[u8]>> {
-        Some(self.decoded.get()?.as_ref().map(|(buffer, len)| &buffer[..*len]))
+    pub fn get(&self) -> Option<&Decoded> {
+        self.decoded.get()
     }
 
     /// A failure is not kept, so a chunk that is repaired reads again.
-    pub fn get_or_load(
-        &self,
-        load: impl FnOnce() -> Result<Option<(Buffer, usize)>>,
-    ) -> Result<Option<&[u8]>> {
+    pub fn get_or_load(&self, load: impl FnOnce() -> Result<Decoded>) -> Result<&Decoded> {
         let _loading = self.loading.lock();
-        if self.get().is_none() {
-            let decoded = load()?;
-            self.decoded.get_or_init(|| decoded);
+        match self.get() {
+            Some(decoded) => Ok(decoded),
+            None => load().map(|decoded| self.decoded.get_or_init(|| decoded)),
         }
-        Ok(self.get().flatten())
+    }
+
+    fn receipt(&self) -> Option<&Receipt> {
+        self.get().map(|decoded| &decoded.receipt)
     }
 }
 
@@ -99,11 +103,16 @@ impl Cache {
     }
 
     /// The window that holds the start of `elements`, which counts as a use of it.
-    pub fn window(&self, stream: u64, elements: &Range<u64>) -> Option<Arc<Window>> {
+    pub fn window(&self, stream: u64, elements: &Range<u64>, timeline: &Timeline) -> Option<Arc<Window>> {
         let mut windows = self.windows.lock();
         let shelved = windows
             .iter_mut()
             .find(|each| each.stream == stream && each.window.elements.contains(&elements.start))?;
+        if !shelved.window.sources.are_unchanged(timeline) {
+            drop(windows);
+            self.drop_windows(|each| !each.window.sources.are_unchanged(timeline));
+            return None;
+        }
         shelved.used = Instant::now();
         shelved.passed |= elements.end >= shelved.window.elements.end;
         Some(shelved.window.clone())
@@ -159,12 +168,17 @@ impl Cache {
     }
 
     /// A chunk that is kept already. With `last_use`, one that is only in transit is let go.
-    pub fn chunk(&self, tile: TileId, last_use: bool) -> Option<Arc<KeptChunk>> {
+    pub fn chunk(&self, load: Load, last_use: bool) -> Option<Arc<KeptChunk>> {
+        let key = load.cache_key();
         let mut chunks = self.chunks.lock();
-        let (chunk, used) = chunks.get_mut(&tile)?;
+        let (chunk, used) = chunks.get_mut(&key)?;
         *used = Instant::now();
+        if !load.leaf().tracked.holds_good(chunk.receipt(), chunk.began) {
+            chunks.pop(&key);
+            return None;
+        }
         if last_use && chunk.in_transit {
-            chunks.pop(&tile).map(|(chunk, _)| chunk)
+            chunks.pop(&key).map(|(chunk, _)| chunk)
         } else {
             Some(chunk.clone())
         }
@@ -175,12 +189,19 @@ impl Cache {
     }
 
     /// A chunk's place in the cache, made now if there is room.
-    pub fn keep_chunk(&self, tile: TileId, bytes: u64, in_transit: bool) -> Option<Arc<KeptChunk>> {
-        self.chunk(tile, false).or_else(|| {
-            let _reservation = self.try_reserve(Self::room_for_chunk(bytes))?;
-            let chunk =
-                KeptChunk { decoded: OnceLock::new(), loading: Mutex::default(), in_transit, _reservation };
-            Some(self.chunks.lock().get_or_insert(tile, || (Arc::new(chunk), Instant::now())).0.clone())
+    pub fn keep_chunk(&self, load: Load, in_transit: bool, began: Moment) -> Option<Arc<KeptChunk>> {
+        self.chunk(load, false).or_else(|| {
+            let _reservation = self.try_reserve(Self::room_for_chunk(load.leaf().tile_bytes))?;
+            let (decoded, loading) = <_>::default();
+            let chunk = Arc::new(KeptChunk { decoded, began, loading, in_transit, _reservation });
+            let mut chunks = self.chunks.lock();
+            let (kept, _) = chunks.get_or_insert(load.cache_key(), || (chunk.clone(), Instant::now()));
+            // Another reader's may have slipped in, from before a change.
+            Some(if load.leaf().tracked.holds_good(kept.receipt(), kept.began) {
+                kept.clone()
+            } else {
+                chunk
+            })
         })
     }
 

@@ -25,10 +25,10 @@ impl Engine {
         let (mut chunks, mut previous) = (HashSet::new(), HashSet::new());
         while elements.start + cost.elements < elements.end && tiles < most_tiles {
             let at = elements.start + cost.elements;
-            let window = stream.node.window(at, WINDOW_BYTES / size, self.memory / 2 / size);
+            let window = stream.node.window(at, WINDOW_BYTES / size, self.memory_for_work() / 2 / size);
             let draft = self.draft(stream, at..elements.end.min(window.end));
             let shared = draft.plan.loads().filter(|load| previous.contains(&load.tile()));
-            if shared.map(task::cost).sum::<u64>() > self.memory / 4 {
+            if shared.map(task::cost).sum::<u64>() > self.memory_for_work() / 4 {
                 previous.clear();
             }
             for load in draft.plan.loads() {

@@ -1,9 +1,15 @@
 //! Fills one window: it is drafted, paid for in one step, and its tasks are taken in turn by as
 //! many threads as it has scratch for.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::sync::atomic::{
+    AtomicUsize,
+    Ordering::{AcqRel, Relaxed},
+};
+
+use parking_lot::Mutex;
 
 use super::Services;
 use super::cache::KeptChunk;
@@ -12,12 +18,14 @@ use super::copy::{Target, copy};
 use super::load::{Loaded, Loader, blame};
 use super::memory::{Buffer, Memory, Reservation};
 use super::task::{self, Scratch, Task, slot_bytes};
-use super::window::Window;
+use super::window::{Sources, Window};
 use crate::Result;
+use crate::change::Receipt;
+use crate::clock::Moment;
 use crate::error::{Context, contain_panic};
 use crate::index::nest::Nest;
 use crate::source::Chunk;
-use crate::threads::Pool;
+use crate::threads::{Pool, map_stamps};
 use crate::view::{BYTES_PER_ENTRY, Cut, Leaf, Load, Node, Plan, Transfer};
 
 const MAX_TASK_ROOM: u64 = 64 << 20;
@@ -40,6 +48,10 @@ pub struct Fill {
     /// For each load, its place in the chunk cache if it has one.
     kept: Vec<Option<Arc<KeptChunk>>>,
     next_task: AtomicUsize,
+    tasks_left: AtomicUsize,
+    /// For each array, what is yet to be shown right by a look at its metadata. For a remote one that
+    /// is a request, so the last task to end makes one for all.
+    unsettled: Mutex<HashMap<u64, (Arc<Leaf>, Vec<Receipt>)>>,
     pub window: Arc<Window>,
     services: Arc<Services>,
     _reservation: Reservation,
@@ -88,10 +100,12 @@ impl Draft {
 }
 
 impl Fill {
+    /// `began` is from before the kept chunks were looked up.
     pub(super) fn new(
         draft: Draft,
         mut reservation: Reservation,
         kept: Vec<Option<Arc<KeptChunk>>>,
+        began: Moment,
         services: &Arc<Services>,
     ) -> Result<Arc<Self>> {
         let bytes = draft.byte_count();
@@ -101,10 +115,13 @@ impl Fill {
             draft.elements.clone(),
             draft.plan.element_size,
             draft.tasks.len(),
+            Sources::new(draft.plan.leaves().map(|leaf| &leaf.tracked), began),
             buffer,
             share,
         ));
         Ok(Arc::new(Self {
+            tasks_left: draft.tasks.len().into(),
+            unsettled: Mutex::default(),
             draft,
             kept,
             next_task: 0.into(),
@@ -129,8 +146,32 @@ impl Fill {
                 let hulls = task.loads.clone().flat_map(|n| self.draft.plan.load(n).dest_hulls());
                 (hulls.reduce(|a, b| a.start.min(b.start)..a.end.max(b.end)).unwrap_or_default(), error)
             });
-            self.window.finish_task(failure);
+            let is_last = self.tasks_left.fetch_sub(1, AcqRel) == 1;
+            let refusal = contain_panic(|| self.settle(is_last)).err();
+            let everything = 0..self.draft.elements.end - self.draft.elements.start;
+            self.window.finish_task(refusal.map(|error| (everything, error)).into_iter().chain(failure));
         }
+    }
+
+    fn note(&self, leaf: &Arc<Leaf>, receipt: Receipt) {
+        if leaf.tracked.is_settled(&receipt) {
+            return;
+        }
+        let mut unsettled = self.unsettled.lock();
+        let (_, receipts) = unsettled.entry(leaf.tracked.id).or_insert_with(|| (leaf.clone(), Vec::new()));
+        match receipts.last().and_then(|last| last.and(receipt)) {
+            Some(both) => *receipts.last_mut().expect("there is a last") = both,
+            None => receipts.push(receipt),
+        }
+    }
+
+    fn settle(&self, with_remote: bool) -> Result<()> {
+        let is_due = |_: &u64, (leaf, _): &mut (Arc<Leaf>, _)| with_remote || !leaf.remote;
+        let unsettled = Vec::from_iter(self.unsettled.lock().extract_if(is_due).map(|(_, entry)| entry));
+        let settle = |(leaf, receipts): &(Arc<Leaf>, Vec<Receipt>)| {
+            receipts.iter().try_for_each(|receipt| leaf.tracked.settle(receipt)).context(|| &leaf.name)
+        };
+        map_stamps(&unsettled, unsettled.iter().any(|(leaf, _)| leaf.remote), settle).map(drop)
     }
 
     fn run(&self, task: &Task, scratch: &mut Option<Buffer>) -> Result<()> {
@@ -141,10 +182,11 @@ impl Fill {
             let name = || &load.leaf().name;
             let chunk = match kept.and_then(KeptChunk::get) {
                 Some(decoded) if !task.side_by_side => {
-                    carry_whole(load, decoded, target).context(name)?;
+                    self.note(load.leaf(), decoded.receipt);
+                    carry_whole(load, decoded.bytes(), target).context(name)?;
                     continue;
                 }
-                _ => load.leaf().array.chunks.locate(&load.chunk()).context(name)?,
+                _ => load.leaf().locate(load.chunk()).context(name)?,
             };
             wanted.push((load, kept, chunk));
         }
@@ -152,7 +194,7 @@ impl Fill {
             return Ok(());
         }
         if !task.side_by_side {
-            wanted.sort_by_key(|(load, _, chunk)| match chunk {
+            wanted.sort_by_key(|(load, _, located)| match &located.chunk {
                 Chunk::Part { object, bytes, .. } => (load.leaf().id, object.size(), bytes.start),
                 _ => (load.leaf().id, 0, 0),
             });
@@ -167,17 +209,25 @@ impl Fill {
         let (stored, workspace) = rest.split_at_mut(room.stored);
         let chunks: Vec<_> = wanted.iter().map(|(.., chunk)| chunk).collect();
         let mut loader = Loader::new(&self.services, stored, workspace);
-        let (mut slot, mut waiting, mut unchecked) = (0, Vec::<Transfer>::new(), Vec::<&Leaf>::new());
+        let (mut slot, mut waiting) = (0, Vec::<Transfer>::new());
         for (n, &(load, kept, ref chunk)) in wanted.iter().enumerate() {
             let leaf = load.leaf();
             let mut one = || {
                 let room = &mut slots[slot..][..leaf.tile_bytes as usize];
                 let loaded = match kept {
-                    None => loader.load(load, &chunks[n..], room, target)?,
-                    Some(kept) => match kept.get_or_load(|| loader.for_keeping(load, &chunks[n..]))? {
-                        Some(decoded) if task.side_by_side => pack(load, decoded, room, target)?,
-                        decoded => return carry_whole(load, decoded, target),
-                    },
+                    None => {
+                        let (loaded, receipt) = loader.load(load, &chunks[n..], room, target)?;
+                        self.note(leaf, receipt);
+                        loaded
+                    }
+                    Some(kept) => {
+                        let decoded = kept.get_or_load(|| loader.for_keeping(load, &chunks[n..]))?;
+                        self.note(leaf, decoded.receipt);
+                        match decoded.bytes() {
+                            Some(decoded) if task.side_by_side => pack(load, decoded, room, target)?,
+                            decoded => return carry_whole(load, decoded, target),
+                        }
+                    }
                 };
                 match loaded {
                     Loaded::InPlace => {}
@@ -194,15 +244,8 @@ impl Fill {
                 Ok(())
             };
             one().map_err(|error| blame(error, load, chunk))?;
-            if kept.is_none()
-                && !leaf.is_vouched_for_by(chunk)
-                && unchecked.last().is_none_or(|last| last.id != leaf.id)
-            {
-                unchecked.push(leaf);
-            }
         }
-        carry(slots, &merged(waiting), target).context(|| &wanted[0].0.leaf().name)?;
-        unchecked.into_iter().try_for_each(Leaf::check_anchor)
+        carry(slots, &merged(waiting), target).context(|| &wanted[0].0.leaf().name)
     }
 }
 

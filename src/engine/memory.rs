@@ -8,6 +8,7 @@ use parking_lot::{Condvar, Mutex};
 
 use super::pages::{HUGE_PAGE, Pages};
 use crate::Result;
+use crate::store::Resident;
 
 /// Smaller buffers come from the allocator. It is also the largest size of a small page.
 const MAPPED_FROM: u64 = 64 << 10;
@@ -19,7 +20,9 @@ const MAX_SPARE: u64 = 128 << 20;
 const SLACK: u64 = 8 << 20;
 
 pub struct Memory {
-    limit: u64,
+    /// Before what descriptions take of it.
+    whole: u64,
+    resident: Arc<Resident>,
     ledger: Mutex<Ledger>,
     released: Condvar,
 }
@@ -54,8 +57,13 @@ enum Storage {
 }
 
 impl Memory {
-    pub fn new(limit: u64) -> Arc<Self> {
-        Arc::new(Self { limit, ledger: Mutex::default(), released: Condvar::new() })
+    pub fn new(whole: u64, resident: &Arc<Resident>) -> Arc<Self> {
+        Arc::new(Self {
+            whole,
+            resident: resident.clone(),
+            ledger: Mutex::default(),
+            released: Condvar::new(),
+        })
     }
 
     /// What a buffer of `len` bytes really takes. Few sizes exist, so that spare buffers fit again.
@@ -68,21 +76,27 @@ impl Memory {
         len.next_multiple_of(unit)
     }
 
+    fn limit(&self) -> u64 {
+        self.whole - self.resident.within_budget()
+    }
+
     pub fn in_use(&self) -> u64 {
         self.ledger.lock().reserved
     }
 
     /// Asking for more than there is takes all of it, so that any one job can run.
     pub fn try_reserve(self: &Arc<Self>, bytes: u64) -> Option<Reservation> {
-        let (bytes, mut ledger) = (bytes.min(self.limit), self.ledger.lock());
-        (ledger.reserved + bytes <= self.limit).then(|| {
+        let limit = self.limit();
+        let bytes = bytes.min(limit);
+        let mut ledger = self.ledger.lock();
+        (ledger.reserved + bytes <= limit).then(|| {
             ledger.reserved += bytes;
             Reservation { memory: self.clone(), bytes }
         })
     }
 
     pub fn wait_for_room(&self, bytes: u64, patience: Duration) {
-        let full = |ledger: &mut Ledger| ledger.reserved + bytes.min(self.limit) > self.limit;
+        let full = |ledger: &mut Ledger| ledger.reserved + bytes.min(self.limit()) > self.limit();
         self.released.wait_while_for(&mut self.ledger.lock(), full, patience);
     }
 
@@ -93,7 +107,7 @@ impl Memory {
         let mut ledger = self.ledger.lock();
         if size < MAPPED_FROM {
             ledger.allocated += size;
-            let surplus = ledger.shed(|ledger| ledger.allocated > self.limit + SLACK);
+            let surplus = ledger.shed(|ledger| ledger.allocated > self.limit() + SLACK);
             drop((ledger, surplus));
             return Ok(buffer(Storage::Heap(vec![0; len])));
         }
@@ -101,10 +115,10 @@ impl Memory {
             return Ok(buffer(Storage::Mapped(ledger.spare.remove(fitting).0)));
         }
         // Small pages would cost a fault each, so small buffers are cut from huge ones.
-        let several = if size.is_multiple_of(HUGE_PAGE) { 1 } else { (self.limit / 16 / size).clamp(1, 8) };
+        let several = if size.is_multiple_of(HUGE_PAGE) { 1 } else { (self.limit() / 16 / size).clamp(1, 8) };
         let region = (several * size).next_multiple_of(HUGE_PAGE);
-        let surplus = ledger.shed(|ledger| ledger.allocated + region > self.limit);
-        let is_crowded = ledger.freed > SLACK && ledger.allocated + ledger.freed + region > self.limit;
+        let surplus = ledger.shed(|ledger| ledger.allocated + region > self.limit());
+        let is_crowded = ledger.freed > SLACK && ledger.allocated + ledger.freed + region > self.limit();
         ledger.freed = if is_crowded { 0 } else { ledger.freed };
         drop((ledger, surplus));
         if is_crowded {

@@ -20,7 +20,7 @@ mod write;
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -33,14 +33,14 @@ pub use self::memory::available as available_memory;
 use self::reader::{Pacing, Reader, WINDOW_COST};
 use self::scan::Scans;
 pub use self::window::{Segment, Segments};
-use crate::Result;
-use crate::store::Shared;
+pub use self::write::Written;
+use crate::change::{Timeline, retrying};
+use crate::store::{LARGE_READS, Shared};
 use crate::threads::{Gate, Pool};
 use crate::view::Node;
+use crate::{Result, unique_number};
 
 const LARGE_READ_BYTES: u64 = 32 << 10;
-const LARGE_READS: usize = 12;
-const REMOTE_REQUESTS: usize = 64;
 
 pub struct Engine {
     services: Arc<Services>,
@@ -57,6 +57,7 @@ pub struct Engine {
 struct Services {
     cache: Cache,
     shared: Arc<Shared>,
+    timeline: Arc<Timeline>,
     /// For threads that mostly wait, on the network or the disk, to take turns at the processor.
     coders: Gate,
 }
@@ -66,33 +67,15 @@ pub struct Stream {
     /// Never reused, so no window outlives its generation.
     id: u64,
     pub node: Arc<Node>,
-    remote: Option<Remote>,
     /// Held while a window is laid out.
     pacing: Mutex<Pacing>,
     /// Where a scan was when reading ahead last found no room. Asking again costs a plan.
     refused_at: AtomicU64,
 }
 
-/// What waits on the network. Each view has its own, so that a slow one holds up no other.
-struct Remote {
-    fetchers: Pool,
-    large_reads: Gate,
-}
-
 impl Stream {
     pub fn new(node: Arc<Node>) -> Arc<Self> {
-        static IDS: AtomicU64 = AtomicU64::new(0);
-        let remote = node.remote.then(|| Remote {
-            fetchers: Pool::for_waiting("fetch", REMOTE_REQUESTS),
-            large_reads: Gate::new(LARGE_READS),
-        });
-        Arc::new(Self {
-            id: IDS.fetch_add(1, Relaxed),
-            node,
-            remote,
-            pacing: Mutex::default(),
-            refused_at: u64::MAX.into(),
-        })
+        Arc::new(Self { id: unique_number(), node, pacing: Mutex::default(), refused_at: u64::MAX.into() })
     }
 
     pub fn element_size(&self) -> u64 {
@@ -102,10 +85,12 @@ impl Stream {
 
 impl Engine {
     pub fn new(memory: u64, threads: usize) -> Self {
-        let for_indexes = memory / 16;
+        let shared = Shared::new(memory);
+        let for_buffers = memory - Shared::room_for_indexes(memory) - Timeline::room_for_ledgers(memory);
         let services = Arc::new(Services {
-            cache: Cache::new(Memory::new(memory - for_indexes)),
-            shared: Shared::new(for_indexes.max(8 << 20)),
+            cache: Cache::new(Memory::new(for_buffers, &shared.resident)),
+            timeline: Timeline::new(&shared, memory),
+            shared,
             coders: Gate::new(threads),
         });
         let alive = Arc::downgrade(&services);
@@ -131,6 +116,10 @@ impl Engine {
         &self.services.shared
     }
 
+    pub fn timeline(&self) -> &Arc<Timeline> {
+        &self.services.timeline
+    }
+
     pub fn threads(&self) -> usize {
         self.decoders.width()
     }
@@ -145,33 +134,42 @@ impl Engine {
     }
 
     pub fn memory_in_use(&self) -> u64 {
-        self.services.cache.memory.in_use() + self.shared().index_bytes_in_use()
+        let shared = self.shared();
+        self.services.cache.memory.in_use() + shared.index_bytes_in_use() + shared.resident.within_budget()
+    }
+
+    /// What descriptions have left of the budget.
+    fn memory_for_work(&self) -> u64 {
+        self.memory - self.shared().resident.within_budget()
     }
 
     /// These bytes of the stream, or an error. The caller must hold no other segments, since
     /// their memory may be waited for.
     pub fn read(&self, stream: &Stream, bytes: Range<u64>) -> Result<Segments> {
-        let gate = stream.remote.as_ref().map_or(&self.large_reads, |remote| &remote.large_reads);
+        let gate = stream.node.fetchers.as_ref().map_or(&self.large_reads, |fetchers| &fetchers.large_reads);
         let _place = (bytes.end - bytes.start > LARGE_READ_BYTES).then(|| gate.enter());
         Reader::new(self, stream, &bytes).read(bytes)
     }
 
     /// The start of these elements, for a reader that will not be back: no chunk is kept for it.
     pub fn read_once(&self, stream: &Stream, elements: Range<u64>) -> Result<Segment> {
-        let (draft, size) = (self.draft(stream, elements.clone()), stream.element_size());
-        let reservation = self.services.cache.reserve(draft.footprint());
-        let (kept, helpers) = (vec![None; draft.plan.load_count()], draft.threads - 1);
-        let fill = Fill::new(draft, reservation, kept, &self.services)?;
-        fill.enlist(self.pool(stream), helpers);
-        fill.work();
-        fill.window.clone().slice(&(elements.start * size..elements.end * size))
+        let size = stream.element_size();
+        retrying(|| {
+            let draft = self.draft(stream, elements.clone());
+            let reservation = self.services.cache.reserve(draft.footprint());
+            let (kept, helpers) = (vec![None; draft.plan.load_count()], draft.threads - 1);
+            let fill = Fill::new(draft, reservation, kept, self.timeline().now(), &self.services)?;
+            fill.enlist(self.pool(stream), helpers);
+            fill.work();
+            fill.window.clone().slice(&(elements.start * size..elements.end * size))
+        })
     }
 
     fn pool<'a>(&'a self, stream: &'a Stream) -> &'a Pool {
-        stream.remote.as_ref().map_or(&self.decoders, |remote| &remote.fetchers)
+        stream.node.fetchers.as_ref().map_or(&self.decoders, |fetchers| &fetchers.pool)
     }
 
     fn draft(&self, stream: &Stream, elements: Range<u64>) -> Draft {
-        Draft::new(&stream.node, elements, self.pool(stream).width(), self.memory)
+        Draft::new(&stream.node, elements, self.pool(stream).width(), self.memory_for_work())
     }
 }

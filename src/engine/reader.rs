@@ -10,9 +10,11 @@ use super::cache::Cache;
 use super::fill::{Draft, Fill};
 use super::memory::Reservation;
 use super::scan::{DISORDER_BYTES, Trail};
-use super::window::{Segments, Window};
+use super::window::{Segment, Segments, Window};
 use super::{Engine, Stream, task};
 use crate::Result;
+use crate::change::retrying;
+use crate::error::ErrorKind;
 use crate::threads::Place;
 use crate::view::{Load, TileId};
 
@@ -64,7 +66,7 @@ impl<'a> Reader<'a> {
         let (size, mut out) = (self.stream.element_size(), Segments::default());
         while !bytes.is_empty() {
             let elements = bytes.start / size..bytes.end.div_ceil(size);
-            let found = match self.cache.window(self.stream.id, &elements) {
+            let found = match self.shelved(&elements) {
                 Some(window) => Found::Shelved(window),
                 None => {
                     out.detach();
@@ -72,14 +74,16 @@ impl<'a> Reader<'a> {
                 }
             };
             let segment = match found {
-                Found::Private(window) => window.slice(&bytes)?,
+                Found::Private(window) => match window.slice(&bytes) {
+                    Err(error) if error.kind() == ErrorKind::Changing => self.read_again(&bytes, elements)?,
+                    segment => segment?,
+                },
                 Found::Shelved(window) => {
                     self.read_ahead(&window);
                     // The damage may lie elsewhere in the window, or have been repaired since.
                     window.slice(&bytes).or_else(|_| {
                         out.detach();
-                        let planning = self.engine.planners.enter();
-                        self.fill_private(self.draft(elements), planning)?.slice(&bytes)
+                        self.read_again(&bytes, elements)
                     })?
                 }
             };
@@ -92,13 +96,25 @@ impl<'a> Reader<'a> {
         Ok(out)
     }
 
+    fn shelved(&self, elements: &Range<u64>) -> Option<Arc<Window>> {
+        self.cache.window(self.stream.id, elements, self.engine.timeline())
+    }
+
+    /// The start of some bytes, from no more chunks than they need.
+    fn read_again(&self, bytes: &Range<u64>, elements: Range<u64>) -> Result<Segment> {
+        retrying(|| {
+            let planning = self.engine.planners.enter();
+            self.fill_private(self.draft(elements.clone()), planning)?.slice(bytes)
+        })
+    }
+
     fn miss(&mut self, elements: &Range<u64>) -> Result<Found> {
         let planning = self.engine.planners.enter();
         let small = self.draft(elements.clone());
         self.engine.scans.add_cost(&mut self.trail, small.cost);
         if self.trail.is_scan || self.is_too_large_to_keep(&small) || is_scattered(&small) {
             let mut pacing = self.stream.pacing.lock();
-            if let Some(window) = self.cache.window(self.stream.id, elements) {
+            if let Some(window) = self.shelved(elements) {
                 return Ok(Found::Shelved(window));
             }
             if let Some(draft) = self.window_instead_of(&small, &mut pacing) {
@@ -123,7 +139,7 @@ impl<'a> Reader<'a> {
         let spent = if pacing.band == extent.start { pacing.spent_in_band } else { 0 };
         (pacing.band, pacing.spent_in_band) = (extent.start, spent.saturating_add(small.cost));
 
-        let earned = cost.saturating_mul(WINDOW_CREDIT) >= bytes || cost > self.engine.memory / 4;
+        let earned = cost.saturating_mul(WINDOW_CREDIT) >= bytes || cost > self.engine.memory_for_work() / 4;
         if earned && (is_scan || self.is_too_large_to_keep(small)) {
             let draft = self.draft_around(extent, start);
             if pacing.held_as_chunks.is_none()
@@ -152,14 +168,14 @@ impl<'a> Reader<'a> {
     }
 
     fn is_too_large_to_keep(&self, draft: &Draft) -> bool {
-        self.stream.node.coded && draft.cost > self.engine.memory / 4
+        self.stream.node.coded && draft.cost > self.engine.memory_for_work() / 4
     }
 
     /// Keeps enough windows filling beyond `current` for every thread to have work.
     fn read_ahead(&self, current: &Window) {
         let Trail { is_scan, served, cost, .. } = self.trail;
         let (position, backward) = (self.trail.position(), self.trail.is_backward());
-        let under_way = served >= READ_AHEAD_FROM || cost >= WINDOW_COST || self.stream.node.remote;
+        let under_way = served >= READ_AHEAD_FROM || cost >= WINDOW_COST || self.stream.node.is_remote();
         let just_refused =
             self.stream.refused_at.load(Relaxed).abs_diff(position) < current.byte_count() / 16;
         if !is_scan || !under_way || just_refused || self.cache.is_contended() {
@@ -221,7 +237,7 @@ impl<'a> Reader<'a> {
 
     /// The most that one window of this reader may take.
     fn share(&self) -> u64 {
-        self.engine.memory / 2 / self.engine.scans.sharing_with(&self.trail)
+        self.engine.memory_for_work() / 2 / self.engine.scans.sharing_with(&self.trail)
     }
 
     /// The most elements in a window, if the view is held as chunks and there is still room for them.
@@ -259,7 +275,8 @@ impl<'a> Reader<'a> {
     fn fill_private(&self, draft: Draft, planning: Place) -> Result<Arc<Window>> {
         let reservation = self.cache.reserve(draft.footprint());
         drop(planning);
-        let keep = |load: Load| self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, false);
+        let began = self.engine.timeline().now();
+        let keep = |load: Load| self.cache.keep_chunk(load, false, began);
         let kept: Vec<_> =
             draft.plan.loads().map(|load| load.leaf().is_coded().then(|| keep(load))?).collect();
         let unloaded = draft
@@ -268,12 +285,12 @@ impl<'a> Reader<'a> {
             .zip(&kept)
             .filter(|(_, kept)| kept.as_ref().is_none_or(|kept| kept.get().is_none()));
         let cost: u64 = unloaded.map(|(load, _)| task::cost(load)).sum();
-        let helpers = if cost >= PARALLEL_COST || (cost > 0 && self.stream.node.remote) {
+        let helpers = if cost >= PARALLEL_COST || (cost > 0 && self.stream.node.is_remote()) {
             draft.threads - 1
         } else {
             0
         };
-        let fill = Fill::new(draft, reservation, kept, &self.engine.services)?;
+        let fill = Fill::new(draft, reservation, kept, began, &self.engine.services)?;
         fill.enlist(self.engine.pool(self.stream), helpers);
         fill.work();
         Ok(fill.window.clone())
@@ -283,7 +300,7 @@ impl<'a> Reader<'a> {
     fn handed_on(&self, draft: &Draft, pacing: &Pacing) -> HashMap<TileId, u64> {
         let (node, Range { start, end }) = (&self.stream.node, draft.elements.clone());
         // Those that this window inherits count as used, so that making room for it spares them.
-        draft.plan.loads().for_each(|load| drop(self.cache.chunk(load.tile(), false)));
+        draft.plan.loads().for_each(|load| drop(self.cache.chunk(load, false)));
         let next = match self.trail.is_backward() {
             true => start.saturating_sub(end - start)..start,
             false => end..node.element_count().min(end + (end - start)),
@@ -301,7 +318,7 @@ impl<'a> Reader<'a> {
         if loads.clone().map(task::cost).sum::<u64>() > self.share() / 2 {
             return HashMap::new();
         }
-        let room = |load: Load| match self.cache.chunk(load.tile(), false) {
+        let room = |load: Load| match self.cache.chunk(load, false) {
             Some(_) => 0,
             None => Cache::room_for_chunk(load.leaf().tile_bytes),
         };
@@ -319,12 +336,13 @@ impl<'a> Reader<'a> {
         let for_window = reservation.split_off(draft.footprint());
         drop(reservation);
         let is_alone = self.engine.scans.positions(self.stream.id).len() <= 1;
+        let began = self.engine.timeline().now();
         let kept = draft.plan.loads().map(|load| match handed_on.contains_key(&load.tile()) {
-            true => self.cache.keep_chunk(load.tile(), load.leaf().tile_bytes, true),
-            false => self.cache.chunk(load.tile(), is_alone),
+            true => self.cache.keep_chunk(load, true, began),
+            false => self.cache.chunk(load, is_alone),
         });
         let (kept, threads) = (kept.collect(), draft.threads);
-        let fill = Fill::new(draft, for_window, kept, &self.engine.services)?;
+        let fill = Fill::new(draft, for_window, kept, began, &self.engine.services)?;
         fill.enlist(self.engine.pool(self.stream), threads);
         self.cache.shelve(self.stream.id, &fill.window, passed);
         Ok(fill.window.clone())

@@ -99,7 +99,7 @@ pub fn divide(plan: &Plan, threads: usize, room: u64) -> (Vec<Task>, Scratch) {
             _ if !leaf.remote => {
                 leading(LOCAL_TASK_BYTES, fair_share.min(MAX_LOCAL_LOADS), &|load| !load.leaf().remote)
             }
-            _ if leaf.is_fetched_whole() && leaf.array.chunks.is_packed() => {
+            _ if leaf.is_fetched_whole() && leaf.array.is_packed => {
                 leading(REMOTE_TASK_BYTES.min(room), fair_share, &|load| load.leaf().id == leaf.id)
             }
             _ => 1,

@@ -2,13 +2,15 @@
 
 use std::io::IoSlice;
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex};
 
 use super::copy::Target;
 use super::memory::{Buffer, Reservation};
+use crate::change::{Timeline, Tracked};
+use crate::clock::{Latest, Moment};
 use crate::{Error, Result};
 
 pub struct Window {
@@ -18,11 +20,44 @@ pub struct Window {
     pub tasks: usize,
     /// Bytes handed out so far.
     served: AtomicU64,
+    pub sources: Sources,
     target: Target<'static>,
     progress: Mutex<Progress>,
     filled: Condvar,
     buffer: Buffer,
     _reservation: Reservation,
+}
+
+/// The stored arrays that a window is read from, and when the reading began.
+pub struct Sources {
+    arrays: Vec<Weak<Tracked>>,
+    began: Moment,
+    /// None of them had changed by this time.
+    verified: Latest,
+}
+
+impl Sources {
+    pub fn new<'a>(arrays: impl Iterator<Item = &'a Arc<Tracked>>, began: Moment) -> Self {
+        let mut arrays = Vec::from_iter(arrays);
+        arrays.dedup_by_key(|tracked| tracked.id);
+        let verified = Latest::default();
+        verified.note(began);
+        Self { arrays: arrays.into_iter().map(Arc::downgrade).collect(), began, verified }
+    }
+
+    pub fn are_unchanged(&self, timeline: &Timeline) -> bool {
+        if self.verified.get() > timeline.outdated.get() {
+            return true;
+        }
+        let now = timeline.now();
+        let holds_good =
+            |array: &Weak<Tracked>| array.upgrade().is_some_and(|it| it.holds_good(None, self.began));
+        let are_unchanged = self.arrays.iter().all(holds_good);
+        if are_unchanged {
+            self.verified.note(now);
+        }
+        are_unchanged
+    }
 }
 
 struct Progress {
@@ -36,6 +71,7 @@ impl Window {
         elements: Range<u64>,
         element_size: usize,
         tasks: usize,
+        sources: Sources,
         mut buffer: Buffer,
         reservation: Reservation,
     ) -> Self {
@@ -48,6 +84,7 @@ impl Window {
             element_size,
             tasks,
             served: 0.into(),
+            sources,
             target,
             progress,
             filled,
@@ -71,9 +108,9 @@ impl Window {
         self.target
     }
 
-    pub fn finish_task(&self, failure: Option<(Range<u64>, Error)>) {
+    pub fn finish_task(&self, failures: impl IntoIterator<Item = (Range<u64>, Error)>) {
         let mut progress = self.progress.lock();
-        progress.failures.extend(failure);
+        progress.failures.extend(failures);
         progress.tasks_left -= 1;
         if progress.tasks_left == 0 {
             self.filled.notify_all();

@@ -33,7 +33,7 @@ pub enum Kind {
 
 /// The bytes of one file: a header, then perhaps some of a view's elements.
 pub struct Content {
-    header: Vec<u8>,
+    header: Arc<Vec<u8>>,
     body: Option<Body>,
 }
 
@@ -92,12 +92,12 @@ impl Content {
             bytes: item.bytes.clone(),
             records,
         });
-        let content = Self { header, body };
+        let content = Self { header: header.into(), body };
         ensure!(content.size() < 1 << 63, "the file would be past the limit of 2^63 bytes");
         Ok(content)
     }
 
-    pub fn of_bytes(bytes: Vec<u8>) -> Self {
+    pub fn of_bytes(bytes: Arc<Vec<u8>>) -> Self {
         Self { header: bytes, body: None }
     }
 
@@ -118,14 +118,9 @@ impl Content {
         self.body.as_ref().map_or(0, |body| body.bytes.start / body.stream.element_size())
     }
 
-    /// Whether the two differ in nothing but the values of their elements.
-    pub fn is_laid_out_like(&self, other: &Self) -> bool {
-        let layout = |content: &Self| {
-            content.body.as_ref().map(|Body { stream, bytes, .. }| {
-                (stream.node.shape.clone(), stream.node.element, bytes.clone())
-            })
-        };
-        self.header == other.header && layout(self) == layout(other)
+    /// What comes before the elements, or all of a file that has none.
+    pub fn header(&self) -> &[u8] {
+        &self.header
     }
 
     /// What makes up a range of the file, as far as the file goes.

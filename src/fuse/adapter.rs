@@ -3,15 +3,16 @@
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use fuser::*;
 
+use super::END_COMMAND;
 use super::linger::Linger;
 use super::server::{BLOCK_SIZE, Listed, Server, TTL};
-use crate::error::Context;
+use crate::change::FRESH_AT_LOOKUP;
 use crate::threads::{Gate, Pool};
-use crate::tree::{Entry, FRESH_AT_LOOKUP, Listing};
+use crate::tree::{BY_NUMBER, Kind, Listing, STATUS_FOLDER};
 
 /// Threads for requests that would otherwise hold up the last thread that listens to the kernel.
 const WAITING_THREADS: usize = 256;
@@ -69,6 +70,8 @@ impl Filesystem for Adapter {
         // Each is a wish, which an older kernel may not grant.
         let _ = config.add_capabilities(InitFlags::FUSE_PARALLEL_DIROPS);
         let _ = config.add_capabilities(InitFlags::FUSE_DO_READDIRPLUS | InitFlags::FUSE_READDIRPLUS_AUTO);
+        // With this, reads of an open file look at its mtime, and drop its pages if that has moved.
+        let _ = config.add_capabilities(InitFlags::FUSE_AUTO_INVAL_DATA);
         let _ = config.set_max_write(MAX_WRITE);
         let is_writable = self.server.inodes.tree.is_writable();
         let _ = config.set_max_background(if is_writable {
@@ -82,12 +85,15 @@ impl Filesystem for Adapter {
     }
 
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
-        let Some(name) = name.to_str().filter(|_| !is_ours(request)).map(str::to_owned) else {
+        let is_open_to =
+            |name: &&str| !is_ours(request) || *name == STATUS_FOLDER || name.starts_with(BY_NUMBER);
+        let Some(name) = name.to_str().filter(is_open_to).map(str::to_owned) else {
             return reply.error(Errno::ENOENT);
         };
+        let (thread, ttl) = (request.pid(), if name.starts_with(BY_NUMBER) { Duration::ZERO } else { TTL });
         self.serve(move |server| {
-            match server.attempt(|| server.inodes.look_up(&server.inodes.path(parent.0, &name)?)) {
-                Ok((inode, entry)) => reply.entry(&TTL, &server.attributes(inode, &entry), Generation(0)),
+            match server.attempt(|| server.inodes.look_up(&server.inodes.path(parent.0, &name)?, thread)) {
+                Ok((inode, found)) => reply.entry(&ttl, &server.attributes(inode, &found), Generation(0)),
                 Err(errno) => reply.error(errno),
             }
         });
@@ -97,25 +103,33 @@ impl Filesystem for Adapter {
         self.server.inodes.forget(inode.0, lookups);
     }
 
-    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        match self.server.attempt(|| self.server.inodes.entry(inode.0)) {
-            Ok(entry) => reply.attr(&TTL, &self.server.attributes(inode.0, &entry)),
-            Err(errno) => reply.error(errno),
-        }
+    fn getattr(&self, request: &Request, inode: INodeNo, handle: Option<FileHandle>, reply: ReplyAttr) {
+        let ours = is_ours(request);
+        self.serve(move |server| {
+            let refresh = || match handle.and_then(|handle| server.files.get(handle).ok()) {
+                _ if ours => server.inodes.attributes(inode.0),
+                Some(handle) => server.inodes.refresh_for(&handle),
+                None => server.inodes.refresh(inode.0),
+            };
+            match server.attempt(refresh) {
+                Ok(found) => reply.attr(&TTL, &server.attributes(inode.0, &found)),
+                Err(errno) => reply.error(errno),
+            }
+        });
     }
 
     fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
-        match self.server.inodes.entry(inode.0) {
-            Ok(Entry::Link(target)) => reply.data(target.as_os_str().as_bytes()),
+        match self.server.inodes.attributes(inode.0).map(|attributes| attributes.kind) {
+            Ok(Kind::Link(target)) => reply.data(target.as_os_str().as_bytes()),
             _ => reply.error(Errno::EINVAL),
         }
     }
 
     fn open(&self, request: &Request, inode: INodeNo, flags: OpenFlags, _: bool, reply: ReplyOpen) {
-        if is_ours(request) {
+        let thread = request.pid();
+        if is_ours(request) && !self.server.inodes.awaits(thread) {
             return reply.error(Errno::ELOOP);
         }
-        let thread = request.pid();
         self.serve(move |server| match server.attempt(|| server.open(inode.0, thread, flags.acc_mode())) {
             Ok((handle, flags)) => reply.opened(handle, flags),
             Err(errno) => reply.error(errno),
@@ -130,20 +144,13 @@ impl Filesystem for Adapter {
         offset: u64,
         size: u32,
         _: OpenFlags,
-        _: Option<LockOwner>,
+        owner: Option<LockOwner>,
         reply: ReplyData,
     ) {
         // The kernel takes a short reply for the end of the file, so any failure fails it whole.
         self.serve(move |server| {
-            let read = || {
-                let file = server.files.get(handle)?;
-                server
-                    .inodes
-                    .tree
-                    .read(&file, offset..offset + u64::from(size))
-                    .context(|| format!("reading {}", file.path))
-            };
-            match server.attempt(read) {
+            // Only a direct read has an owner.
+            match server.attempt(|| server.read(handle, offset..offset + u64::from(size), owner.is_some())) {
                 Ok(segments) => reply.data_vectored(&segments.io_slices()),
                 Err(errno) => reply.error(errno),
             }
@@ -162,17 +169,16 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyWrite,
     ) {
-        let pending = flags.contains(WriteFlags::FUSE_WRITE_CACHE).then(|| self.server.writeback.begin());
+        let is_mapped = flags.contains(WriteFlags::FUSE_WRITE_CACHE);
         let write = move |server: &Server, data: &[u8]| {
-            match server.attempt(|| server.inodes.tree.write(&*server.files.get(handle)?, offset, data)) {
+            match server.attempt(|| server.write(handle, offset, data, is_mapped)) {
                 Ok(len) => reply.written(len as u32),
                 Err(errno) => reply.error(errno),
             }
-            drop(pending);
             // A failure is logged, and reaches the writer when it syncs or closes.
             let end = offset + data.len() as u64;
-            if let Ok(file) = server.files.get(handle) {
-                _ = server.attempt(|| server.inodes.tree.write_behind(&file, end));
+            if let Ok(handle) = server.files.get(handle) {
+                _ = server.attempt(|| server.inodes.tree.write_behind(&handle.file, end));
             }
         };
         if let Some(_place) = self.listeners.try_enter() {
@@ -216,11 +222,36 @@ impl Filesystem for Adapter {
         reply: ReplyEmpty,
     ) {
         reply.ok();
+        let Some(handle) = self.server.files.remove(handle) else { return };
+        self.server.inodes.note_use(&handle);
         // A mapping may have written since the last `close`. A failure is logged, and its data kept.
-        if let Some(file) =
-            self.server.files.remove(handle).filter(|_| flags.acc_mode() != OpenAccMode::O_RDONLY)
-        {
-            self.serve(move |server| _ = server.attempt(|| server.inodes.tree.flush(&file)));
+        if flags.acc_mode() != OpenAccMode::O_RDONLY {
+            self.serve(move |server| _ = server.attempt(|| server.inodes.tree.flush(&handle.file)));
+        }
+    }
+
+    /// How `unmount` speaks to this process, whose number may mean nothing where that runs.
+    fn ioctl(
+        &self,
+        request: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        match command {
+            END_COMMAND if ![Some(0), Some(self.server.owner.0)].contains(&request.uid()) => {
+                reply.error(Errno::EPERM)
+            }
+            END_COMMAND => {
+                reply.ioctl(0, &[]);
+                // SAFETY: the calls take no pointers.
+                unsafe { libc::kill(libc::getpid(), libc::SIGTERM) };
+            }
+            _ => reply.error(Errno::ENOTTY),
         }
     }
 

@@ -4,7 +4,6 @@ mod adapter;
 mod linger;
 mod point;
 mod server;
-mod writeback;
 
 use std::os::fd::AsFd;
 use std::os::unix::fs::MetadataExt;
@@ -17,12 +16,13 @@ use self::adapter::Adapter;
 use self::linger::Linger;
 pub use self::point::{MountPoint, State};
 use self::server::Server;
-use self::writeback::Writeback;
 use crate::threads::cores;
 use crate::tree::{Inodes, Tree};
 use crate::{Error, Result, err};
 
 const FILESYSTEM_NAME: &str = "arrayfs";
+/// The `ioctl` that has a mount's process save what it can and end. It carries no data.
+const END_COMMAND: u32 = 0xaf01;
 
 /// A mounted tree, which other threads serve.
 pub struct Mount {
@@ -30,7 +30,6 @@ pub struct Mount {
     /// Tells it from a later mount on the same folder.
     device: Option<u64>,
     inodes: Arc<Inodes>,
-    writeback: Arc<Writeback>,
 }
 
 impl Mount {
@@ -53,10 +52,8 @@ impl Mount {
         let threads = (cores() + 1).clamp(3, 16);
         config.n_threads = Some(threads);
 
-        let writeback = Arc::default();
         let (inodes, linger) = (Arc::new(Inodes::new(tree)), Arc::new(Linger::new()));
-        let session =
-            Session::new(Adapter::new(Server::new(&inodes, &writeback), threads, &linger), point, &config);
+        let session = Session::new(Adapter::new(Server::new(&inodes), threads, &linger), point, &config);
         let session = session.map_err(|error| {
             explain_refusal(error, allow_other).context(format_args!("cannot mount on {}", point.display()))
         })?;
@@ -67,7 +64,7 @@ impl Mount {
             }
             ended();
         });
-        Ok(Self { point: point.into(), device: device_at(point), inodes, writeback })
+        Ok(Self { point: point.into(), device: device_at(point), inodes })
     }
 
     pub fn tree(&self) -> &Tree {
@@ -82,8 +79,7 @@ impl Mount {
         }
         let point = MountPoint::at(&self.point)?;
         if self.tree().is_writable() {
-            point.send_mapped_pages();
-            self.writeback.wait();
+            point.save_mapped_pages(&self.inodes.open_for_writing());
             // Whoever sees the mount go may read the source at once. A failure shows again below.
             let _ = self.tree().flush_all();
         }

@@ -1,15 +1,23 @@
 //! A folder to mount on: what is there now, and clearing it.
 
 use std::ffi::CString;
+use std::fs::File;
 use std::io::ErrorKind;
+use std::os::fd::AsRawFd;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
-use super::FILESYSTEM_NAME;
+use super::{END_COMMAND, FILESYSTEM_NAME};
 use crate::error::Context;
+use crate::store::mounts;
 use crate::tree::STATUS_FOLDER;
 use crate::{Error, Result, bail, ensure, err};
+
+/// Mounting holds a folder's lock for a few milliseconds, so any longer is someone else's use of it.
+const LOCK_PATIENCE: Duration = Duration::from_secs(10);
 
 pub struct MountPoint(PathBuf);
 
@@ -42,21 +50,15 @@ impl MountPoint {
     }
 
     pub fn state(&self) -> Result<State> {
-        let mounts = std::fs::read("/proc/self/mounts").context(|| "reading /proc/self/mounts")?;
-        let escape = |&byte: &u8| {
-            if b" \t\n\\".contains(&byte) { format!("\\{byte:03o}").into_bytes() } else { vec![byte] }
-        };
-        let escaped: Vec<_> = self.0.as_os_str().as_bytes().iter().flat_map(escape).collect();
-        let mut lines =
-            mounts.rsplit(|&byte| byte == b'\n').map(|line| Vec::from_iter(line.split(|&byte| byte == b' ')));
-        let Some(fields) = lines.find(|fields| fields.len() > 2 && fields[1] == escaped) else {
+        let mounts = mounts::mounted().context(|| "reading /proc/self/mounts")?;
+        let Some(mounted) = mounts.into_iter().rfind(|mounted| mounted.point == self.0) else {
             return Ok(State::Unmounted);
         };
-        if fields[0] != FILESYSTEM_NAME.as_bytes() {
-            return Ok(State::Foreign(String::from_utf8_lossy(fields[2]).into()));
+        if mounted.source != FILESYSTEM_NAME {
+            return Ok(State::Foreign(mounted.kind));
         }
         // The kernel may answer a `stat` from its cache, so a file is opened.
-        Ok(match std::fs::File::open(self.status_file("stats.json")).map_err(|error| error.kind()) {
+        Ok(match File::open(self.status_file("stats.json")).map_err(|error| error.kind()) {
             Err(ErrorKind::NotConnected | ErrorKind::ConnectionAborted) => State::Dead,
             _ => State::Live,
         })
@@ -65,8 +67,12 @@ impl MountPoint {
     /// Clears a dead mount, and refuses a folder that is in use. It makes nothing.
     pub fn prepare(&self) -> Result<()> {
         let shown = self.0.display();
-        while self.state()? == State::Dead {
-            self.detach()?;
+        if self.state()? == State::Dead {
+            // Of two that found it dead, the second must not take away what the first has mounted.
+            let _clearing = self.0.parent().and_then(|parent| lock(parent).ok());
+            while self.state()? == State::Dead {
+                self.detach()?;
+            }
         }
         match self.state()? {
             State::Live => {
@@ -88,12 +94,36 @@ impl MountPoint {
         }
     }
 
-    /// Has the kernel start to send the pages that mappings have changed.
-    pub fn send_mapped_pages(&self) {
-        if let Ok(root) = std::fs::File::open(&self.0) {
-            // SAFETY: the descriptor is open.
-            unsafe { libc::syncfs(std::os::fd::AsRawFd::as_raw_fd(&root)) };
+    /// Makes the folder, and keeps any other mount off it until the result is dropped.
+    pub fn claim(&self) -> Result<File> {
+        std::fs::create_dir_all(&self.0).context(|| format!("making {}", self.0.display()))?;
+        loop {
+            let locked = lock(&self.0).context(|| self.0.display());
+            self.prepare()?;
+            // What was locked may have been a mount that has gone since.
+            let (locked, inode) = (locked?, |metadata: std::fs::Metadata| (metadata.dev(), metadata.ino()));
+            if locked.metadata().ok().map(inode) == Some(inode(self.0.metadata()?)) {
+                return Ok(locked);
+            }
         }
+    }
+
+    /// Has the kernel send the pages that mappings have changed in the files that `names` lists, and
+    /// waits for them. Only `fsync` does that on every kernel. What fails, the mount's own sync reports.
+    pub fn save_mapped_pages(&self, names: &str) {
+        for name in names.lines() {
+            let _ = File::open(self.status_file(name)).and_then(|file| file.sync_all());
+        }
+    }
+
+    /// Has the process that serves an open file save what it can, and end.
+    pub fn end_process_of(file: &File) -> Result<()> {
+        // SAFETY: the descriptor is open, and the command takes no argument.
+        let failed = unsafe { libc::ioctl(file.as_raw_fd(), END_COMMAND as _) } != 0;
+        let error = std::io::Error::last_os_error();
+        let has_ended = matches!(error.kind(), ErrorKind::NotConnected | ErrorKind::ConnectionAborted);
+        ensure!(!failed || has_ended, "cannot ask the mount's process to end: {error}");
+        Ok(())
     }
 
     /// Gives `false`, and does nothing, if files are open.
@@ -123,4 +153,14 @@ impl MountPoint {
         ensure!(helper.status.success(), "{}", String::from_utf8_lossy(&helper.stderr).trim());
         Ok(())
     }
+}
+
+fn lock(folder: &Path) -> Result<File> {
+    let (folder, start) = (File::open(folder)?, Instant::now());
+    // On a filesystem that has no locks, there is only the look at the table of mounts.
+    while let Err(std::fs::TryLockError::WouldBlock) = folder.try_lock() {
+        ensure!(start.elapsed() < LOCK_PATIENCE, "another program has it locked");
+        std::thread::sleep(Duration::from_millis(2));
+    }
+    Ok(folder)
 }

@@ -1,6 +1,7 @@
 //! What the kernel's requests do to the tree: handles, attributes, and errors as errno.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
@@ -8,9 +9,9 @@ use std::time::Duration;
 use fuser::*;
 use parking_lot::RwLock;
 
-use super::writeback::Writeback;
-use crate::error::{ErrorKind, contain_panic};
-use crate::tree::{Entry, EntryKind, File, Inodes, Listing, STATUS_FOLDER};
+use crate::engine::Segments;
+use crate::error::{Context, ErrorKind, contain_panic};
+use crate::tree::{Attributes, Caching, EntryKind, File, Handle, Inodes, Kind, Listing, STATUS_FOLDER};
 use crate::{Result, err};
 
 /// How long the kernel may trust a name or its attributes.
@@ -20,10 +21,9 @@ pub const BLOCK_SIZE: u32 = 128 << 10;
 
 pub struct Server {
     pub inodes: Arc<Inodes>,
-    pub files: Handles<File>,
+    pub files: Handles<Handle>,
     pub folders: Handles<Listing>,
-    owner: (u32, u32),
-    pub writeback: Arc<Writeback>,
+    pub owner: (u32, u32),
 }
 
 pub struct Handles<T> {
@@ -56,28 +56,22 @@ impl<T> Handles<T> {
 }
 
 impl Server {
-    pub fn new(inodes: &Arc<Inodes>, writeback: &Arc<Writeback>) -> Arc<Self> {
+    pub fn new(inodes: &Arc<Inodes>) -> Arc<Self> {
         // SAFETY: neither call takes an argument or can fail.
         let owner = unsafe { (libc::geteuid(), libc::getegid()) };
-        Arc::new(Self {
-            inodes: inodes.clone(),
-            files: Handles::new(),
-            folders: Handles::new(),
-            owner,
-            writeback: writeback.clone(),
-        })
+        Arc::new(Self { inodes: inodes.clone(), files: Handles::new(), folders: Handles::new(), owner })
     }
 
     /// The one place where a failure is logged and made an errno.
     pub fn attempt<T>(&self, work: impl FnOnce() -> Result<T>) -> Result<T, Errno> {
         contain_panic(work).map_err(|error| {
-            if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Replaced) {
+            if !matches!(error.kind(), ErrorKind::NotFound | ErrorKind::Superseded) {
                 self.inodes.tree.errors.record(&error);
             }
             match error.kind() {
-                ErrorKind::Other | ErrorKind::Stale | ErrorKind::Denied => Errno::EIO,
+                ErrorKind::Other | ErrorKind::Stale | ErrorKind::Changing | ErrorKind::Denied => Errno::EIO,
                 ErrorKind::NotFound | ErrorKind::BadSlice => Errno::ENOENT,
-                ErrorKind::Replaced => Errno::ESTALE,
+                ErrorKind::Superseded => Errno::ESTALE,
                 ErrorKind::ReadOnly => Errno::EACCES,
                 ErrorKind::Fixed => Errno::EPERM,
                 ErrorKind::NoSpace => Errno::ENOSPC,
@@ -85,18 +79,13 @@ impl Server {
         })
     }
 
-    pub fn attributes(&self, inode: u64, entry: &Entry) -> FileAttr {
-        let opened = self.inodes.tree.opened;
-        let (kind, perm, size, time) = match entry {
-            Entry::Folder => (FileType::Directory, 0o755, 0, opened),
-            Entry::File(file) => (
-                FileType::RegularFile,
-                if file.is_writable() { 0o644 } else { 0o444 },
-                file.size(),
-                file.modified(),
-            ),
-            Entry::Link(target) => (FileType::Symlink, 0o777, target.as_os_str().len() as u64, opened),
-            Entry::Status(_) => (FileType::RegularFile, 0o444, 0, opened),
+    pub fn attributes(&self, inode: u64, attributes: &Attributes) -> FileAttr {
+        let &Attributes { ref kind, size, modified: time } = attributes;
+        let (kind, perm) = match kind {
+            Kind::Folder => (FileType::Directory, 0o755),
+            Kind::File { is_writable: true } => (FileType::RegularFile, 0o644),
+            Kind::File { is_writable: false } | Kind::Status => (FileType::RegularFile, 0o444),
+            Kind::Link(_) => (FileType::Symlink, 0o777),
         };
         FileAttr {
             ino: INodeNo(inode),
@@ -120,55 +109,74 @@ impl Server {
     }
 
     pub fn open(&self, inode: u64, thread: u32, access: OpenAccMode) -> Result<(FileHandle, FopenFlags)> {
-        let (file, mut flags) = match self.inodes.open(inode, thread)? {
-            (Entry::File(file), true) => (file, FopenFlags::FOPEN_KEEP_CACHE),
-            (Entry::File(file), false) => (file, FopenFlags::empty()),
-            // Its size is listed as 0, so the kernel must not go by that.
-            _ => (self.inodes.tree.open(&self.inodes.path(inode, "")?)?, FopenFlags::FOPEN_DIRECT_IO),
+        let handle = self.inodes.open(inode, thread)?;
+        let mut flags = match handle.caching {
+            Caching::KeepPages => FopenFlags::FOPEN_KEEP_CACHE,
+            Caching::DropPages => FopenFlags::empty(),
+            Caching::Direct => FopenFlags::FOPEN_DIRECT_IO,
         };
         match access {
             OpenAccMode::O_RDONLY => flags |= FopenFlags::FOPEN_NOFLUSH,
-            _ if !file.is_writable() => return Err(file.refuse_writing()),
-            _ => {}
+            _ => drop(self.inodes.tree.check_writable(&handle.file)?),
         }
-        Ok((self.files.add(file), flags))
+        Ok((self.files.add(Arc::new(handle)), flags))
+    }
+
+    /// `is_direct` says that the bytes go to a program's buffer, and not to the page cache.
+    pub fn read(&self, handle: FileHandle, range: Range<u64>, is_direct: bool) -> Result<Segments> {
+        let (handle, tree) = (self.files.get(handle)?, &self.inodes.tree);
+        self.inodes.note_use(&handle);
+        let read = contain_panic(|| match is_direct || self.inodes.shares_pages(&handle) {
+            true => tree.read(&handle.file, range.clone()),
+            false => {
+                Err(err!("it cannot be mapped while an older version is open").cure("open it by its name"))
+            }
+        });
+        if read.is_err() && (is_direct || self.inodes.was_needed(&handle, range)) {
+            tree.engine.shared().stats.reads_failed.add(1);
+        }
+        read.context(|| format!("reading {}", handle.file.path))
+    }
+
+    pub fn write(&self, handle: FileHandle, offset: u64, data: &[u8], is_mapped: bool) -> Result<usize> {
+        let file = &self.files.get(handle)?.file;
+        let written = contain_panic(|| self.inodes.tree.write(file, offset, data));
+        if written.is_err() && is_mapped {
+            file.note_lost(offset..offset + data.len() as u64);
+        }
+        written
     }
 
     /// Syncing a status file syncs the whole mount, which is how `unmount` learns of a failure.
     pub fn sync(&self, handle: FileHandle, reply: ReplyEmpty) {
         let tree = &self.inodes.tree;
-        let flush = |file: Arc<File>| {
-            if !tree.is_writable() || !file.path.starts_with(STATUS_FOLDER) {
-                return tree.flush(&file);
-            }
-            self.writeback.wait();
-            tree.flush_all()
+        let flush = |file: &File| {
+            if file.path.starts_with(STATUS_FOLDER) { tree.flush_all() } else { tree.flush(file) }
         };
-        match self.attempt(|| flush(self.files.get(handle)?)) {
+        match self.attempt(|| flush(&self.files.get(handle)?.file)) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
         }
     }
 
     /// Times may be set, and are not kept, since tools set them as a matter of course.
-    pub fn change(&self, inode: u64, changes: &SetAttr) -> Result<Entry> {
-        let entry = self.inodes.entry(inode)?;
-        let Entry::File(file) = &entry else {
-            return Err(err!("only a view's file can be changed").of_kind(ErrorKind::Fixed));
-        };
-        if !file.is_writable() {
-            return Err(file.refuse_writing());
+    pub fn change(&self, inode: u64, changes: &SetAttr) -> Result<Attributes> {
+        let (attributes, path) = (self.inodes.attributes(inode)?, self.inodes.path(inode, "")?);
+        match attributes.kind {
+            Kind::File { is_writable: true } => {}
+            Kind::File { is_writable: false } => return Err(File::refuse_writing(&path)),
+            _ => return Err(err!("only a view's file can be changed").of_kind(ErrorKind::Fixed)),
         }
-        if changes.size.is_some_and(|size| size != file.size())
+        if changes.size.is_some_and(|size| size != attributes.size)
             || changes.mode.is_some()
             || changes.uid.or(changes.gid).is_some()
         {
             let cure = "open it without truncating, as `dd conv=notrunc` and NumPy's mode \"r+\" do";
-            return Err(err!("the size, mode and owner of {} are fixed", file.path)
+            return Err(err!("the size, mode and owner of {path} are fixed")
                 .cure(cure)
                 .of_kind(ErrorKind::Fixed));
         }
-        Ok(entry)
+        Ok(attributes)
     }
 
     /// Offers a folder's entries to `add`, from `offset` on, until it says that the reply is full.
@@ -199,7 +207,7 @@ impl Server {
 
     /// Adds an entry as if it had been looked up, which spares `ls -l` a request for each file.
     pub fn add_looked_up(&self, listed: Listed, reply: &mut ReplyDirectoryPlus) -> bool {
-        let Ok((inode, entry)) = self.inodes.look_up(&listed.path) else { return listed.add_name(reply) };
+        let Ok((inode, entry)) = self.inodes.look_up(&listed.path, 0) else { return listed.add_name(reply) };
         let is_full =
             reply.add(listed.next, listed.name, &TTL, &self.attributes(inode, &entry), Generation(0));
         if is_full {

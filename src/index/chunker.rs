@@ -84,7 +84,7 @@ impl Chunked {
     }
 
     pub fn piece_count(&self) -> u64 {
-        self.strands.iter().map(|strand| strand.cells.len() as u64).product()
+        self.strands.iter().map(|strand| strand.cells.len() as u64).fold(1, u64::saturating_mul)
     }
 
     pub fn piece(&self, mut number: u64) -> Piece<'_> {

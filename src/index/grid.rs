@@ -3,6 +3,7 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use super::chunker::Indices;
 use super::run::{cell_between, edges_of};
 use crate::{Result, ensure};
 
@@ -32,6 +33,21 @@ impl AxisGrid {
     /// One chunk for the whole axis.
     pub fn whole(len: u64) -> Self {
         Self::Regular { len, size: len.max(1), offset: 0 }
+    }
+
+    pub fn is_whole(&self) -> bool {
+        *self == Self::whole(self.axis_len())
+    }
+
+    /// Whether `longer` has the same chunks, and perhaps more.
+    pub fn grows_into(&self, longer: &Self) -> bool {
+        match (self, longer) {
+            (Self::Regular { len, size, offset }, Self::Regular { len: new_len, .. }) => {
+                len <= new_len && *longer == Self::Regular { len: *new_len, size: *size, offset: *offset }
+            }
+            (Self::Irregular { edges }, Self::Irregular { edges: more }) => more.starts_with(edges),
+            _ => false,
+        }
     }
 
     pub fn axis_len(&self) -> u64 {
@@ -111,6 +127,16 @@ impl Grid {
     /// A chunk's place among all the chunks, in C order.
     pub fn chunk_number(&self, chunk: &[u64]) -> u64 {
         self.axes.iter().zip(chunk).fold(0, |number, (axis, index)| number * axis.chunk_count() + index)
+    }
+
+    /// The inverse of [`chunk_number`](Self::chunk_number), also past the end of the first axis.
+    pub fn chunk_index(&self, mut number: u64) -> Indices {
+        let mut chunk = Indices::from_elem(0, self.axes.len());
+        for (axis, grid) in self.axes.iter().enumerate().rev() {
+            let count = if axis == 0 { u64::MAX } else { grid.chunk_count().max(1) };
+            (chunk[axis], number) = (number % count, number / count);
+        }
+        chunk
     }
 }
 

@@ -1,5 +1,6 @@
 //! Sequences of indices along one axis, each as small as its description.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use super::run::{Run, cell_between, edges_of, row_of};
@@ -31,6 +32,9 @@ pub struct Chain {
 }
 
 impl Picks {
+    /// What one part of a chain takes.
+    const LINK_BYTES: u64 = size_of::<Self>() as u64 + 8;
+
     pub fn range(start: u64, step: i64, count: u64) -> Self {
         Self::Range { start, step: if count > 1 { step } else { 1 }, count }
     }
@@ -49,6 +53,25 @@ impl Picks {
             return parts.pop().unwrap_or(Self::all(0));
         }
         Self::Chain(Arc::new(Chain { edges: edges_of(parts.iter().map(Self::count)), parts }))
+    }
+
+    /// Stretches of indices, in whichever form is the smaller.
+    pub fn of_runs(runs: &[Range<u64>]) -> Self {
+        let count: u64 = runs.iter().map(|run| run.end - run.start).sum();
+        if runs.len() as u64 * Self::LINK_BYTES < count * 8 || runs.len() == 1 {
+            return Self::chain(
+                runs.iter().map(|run| Self::range(run.start, 1, run.end - run.start)).collect(),
+            );
+        }
+        // A range of known length is collected with no second copy.
+        let mut indices = runs.iter().cloned().flatten();
+        Self::Table((0..count).map(|_| indices.next().unwrap_or_default()).collect())
+    }
+
+    /// What [`of_runs`](Self::of_runs) will take in memory.
+    pub fn footprint_of_runs(runs: &[Range<u64>]) -> u64 {
+        let count: u64 = runs.iter().map(|run| run.end - run.start).sum();
+        (runs.len() as u64 * Self::LINK_BYTES).min(count.saturating_mul(8))
     }
 
     pub fn repeat(self, start: u64, stride: u64, count: u64) -> Self {

@@ -15,12 +15,12 @@ use super::run::{Run, cell_between};
 
 /// Every way of taking one element from each strand. Each axis belongs to exactly one strand, and
 /// an element's place in the output is the sum of its places in the strands.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Hash)]
 pub struct Selection {
     pub strands: Vec<Arc<Strand>>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Strand {
     pub axes: SmallVec<[usize; 2]>,
     pub lines: Vec<Line>,
@@ -30,7 +30,7 @@ pub struct Strand {
 pub type Start = SmallVec<[u64; 3]>;
 
 /// A run along one of its strand's axes.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Hash)]
 pub struct Line {
     /// The first element's index on each of the strand's axes.
     pub start: Start,

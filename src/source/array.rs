@@ -9,12 +9,18 @@ use crate::codec::Pipeline;
 use crate::dtype::DType;
 use crate::index::checked_len;
 use crate::index::grid::Grid;
-use crate::store::{Location, Object};
+use crate::store::{Location, Object, Observation, Sighting};
 
 pub struct Array {
-    /// The file that describes the array. Chunks count only while it is unchanged, and an absent
-    /// one is fill only while it is still there.
+    /// The file that describes the array.
     pub anchor: Object,
+    /// Those of the files and folders that make it this array, and not another of the same name.
+    pub identities: Vec<u64>,
+    /// The metadata by which its chunks are decoded. They count only while that is unchanged, and
+    /// an absent one is fill only while it is still there.
+    pub described_by: Vec<Observation>,
+    /// Whether any of its chunks are.
+    pub remote: bool,
     /// The type of the decoded elements, with the byte order that they have.
     pub dtype: DType,
     pub grid: Grid,
@@ -54,6 +60,19 @@ pub trait ChunkIndex: Send + Sync {
     fn is_packed(&self) -> bool {
         true
     }
+
+    /// Whether the anchor says where each chunk lies. If not, a chunk's name does.
+    fn is_in_anchor(&self) -> bool {
+        true
+    }
+
+    /// The file that holds a chunk, unless that is the anchor. It reads nothing.
+    fn file(&self, _chunk: &[u64]) -> Option<Location> {
+        None
+    }
+
+    /// Drops what it has learnt from the files of chunks, since one of them has changed.
+    fn forget(&self) {}
 }
 
 /// Where a chunk's stored bytes are.
@@ -61,12 +80,29 @@ pub trait ChunkIndex: Send + Sync {
 pub enum Chunk {
     /// It was never written.
     Absent,
+    /// It is not in the shard that would hold it, which was found so or not at all.
+    AbsentFrom { file: Location, sighting: Option<Sighting> },
     /// They are in the metadata.
     Inline(Arc<[u8]>),
     /// They are a file of their own, which may turn out to be absent.
     File(Location),
     /// They are a part of a file. Bit n of `skipped` says that codec n was not applied to them.
     Part { object: Object, bytes: Range<u64>, skipped: u32 },
+}
+
+impl Chunk {
+    /// Whether the bytes that were read as `earlier` are still this chunk's. Plain ones may have
+    /// had more appended.
+    pub fn goes_on_from(&self, earlier: &Self, is_plain: bool) -> bool {
+        match (self, earlier) {
+            (Self::Part { bytes, skipped, .. }, Self::Part { bytes: old, skipped: was_skipped, .. }) => {
+                (bytes.start, skipped) == (old.start, was_skipped) && (is_plain || bytes.end == old.end)
+            }
+            (Self::Inline(bytes), Self::Inline(old)) => bytes == old,
+            (Self::Absent, Self::Absent) => true,
+            _ => false,
+        }
+    }
 }
 
 /// The index of an unchunked array is its one chunk.
@@ -100,6 +136,9 @@ impl Array {
         checked_len(&grid.max_chunk_shape(), dtype.size())?;
         Ok(Self {
             anchor: anchor.clone(),
+            identities: vec![anchor.stamp().identity],
+            described_by: vec![anchor.observation()],
+            remote: anchor.location().is_remote(),
             dtype,
             grid,
             layout: Layout::c_order(rank),

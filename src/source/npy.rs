@@ -70,7 +70,7 @@ impl Header {
     }
 
     /// `start` gives that many leading bytes, or as many as there are.
-    pub(super) fn read(start: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Self> {
+    pub fn read(start: impl Fn(u64) -> Result<Vec<u8>>) -> Result<Self> {
         let bytes = start(USUAL_HEADER_LEN as u64)?;
         let len = literal_span(&bytes)?.end;
         Self::parse(&if len > USUAL_HEADER_LEN { start(len as u64)? } else { bytes })

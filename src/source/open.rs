@@ -3,12 +3,16 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::meaning::honour_unsigned;
 use super::{Array, Container, Neighbours, format, glob, raw};
-use crate::config::{Credentials, Format, SourceDecl, listing, suggest};
-use crate::error::{Context, contain_panic};
-use crate::store::{Location, RemoteOptions, Shared, Store};
-use crate::threads::{map_in_parallel, openers};
+use crate::change::retrying;
+use crate::config::{Absent, Credentials, Format, SourceDecl, listing, suggest};
+use crate::error::{Context, ErrorKind, contain_panic};
+use crate::store::{Location, RemoteOptions, Shared, Store, Watch};
 use crate::{Error, Result, ensure, err, present_keys};
+
+/// Describes an array as its file is now.
+pub type Describe = Box<dyn Fn() -> Result<Array> + Send + Sync>;
 
 pub struct Member {
     /// Its file and dataset, for messages.
@@ -28,97 +32,178 @@ pub struct Access<'a> {
 }
 
 /// Opens the files of one source, at mount or later.
-pub(super) struct Opener {
-    store: Store,
+pub struct Opener {
+    pub decl: SourceDecl,
+    pub store: Store,
     folder: PathBuf,
     options: RemoteOptions,
-    allow: Vec<String>,
     format: Option<Format>,
 }
 
-impl Opener {
-    pub fn open(&self, file: &Location) -> Result<Arc<dyn Container>> {
-        contain_panic(|| format::open(file, self.format, self.access())).map(Arc::from)
-    }
+/// One of the things that a source's `path` names.
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub enum Input {
+    File(Location),
+    /// A chunk-file pattern, by its number in the list of paths.
+    Pattern(usize),
+}
 
-    fn access(&self) -> Access<'_> {
-        Access { store: &self.store, folder: &self.folder, options: &self.options, allow: &self.allow }
-    }
+/// What is known of an input from before.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Visit {
+    First,
+    /// It held a sound array, in the file that has this identity.
+    Again(Option<u64>),
+    /// An array of it is in use, and is described only to see whether it is still the same.
+    Checking,
 }
 
 /// A member, while its file is open.
 pub struct Opened {
     pub member: Member,
+    pub describe: Describe,
     /// Raw data has none.
     pub neighbours: Option<Neighbours>,
-    /// Whether it is known to be the only one.
+    /// Whether its file has no other that the source takes.
     pub is_alone: bool,
 }
 
-/// What `take` makes of each member, on many threads. There is at least one.
-pub fn open<T: Send>(
-    decl: &SourceDecl,
-    store: &Store,
-    folder: &Path,
-    take: impl Fn(Opened) -> Result<T> + Sync,
-) -> Result<Vec<T>> {
-    let options = RemoteOptions {
-        endpoint: decl.endpoint.clone(),
-        region: decl.region.clone(),
-        instance_credentials: decl.credentials == Some(Credentials::Instance),
-        ..RemoteOptions::default()
-    };
-    let format = decl.format.as_deref().copied().or(decl.dtype.as_ref().map(|_| Format::Raw));
-    let (folder, allow) = (folder.into(), decl.allow.clone());
-    let opener = Arc::new(Opener { store: store.clone(), folder, options, allow, format });
-    let access = opener.access();
-    let take_raw = |member| take(Opened { member, neighbours: None, is_alone: false });
-    if format != Some(Format::Raw) {
+impl Opener {
+    pub fn new(decl: &SourceDecl, shared: &Arc<Shared>, folder: &Path) -> Result<Arc<Self>> {
+        let options = RemoteOptions {
+            endpoint: decl.endpoint.clone(),
+            region: decl.region.clone(),
+            instance_credentials: decl.credentials == Some(Credentials::Instance),
+            ..RemoteOptions::default()
+        };
+        let format = decl.format.as_deref().copied().or(decl.dtype.as_ref().map(|_| Format::Raw));
         let mut raw_keys = present_keys!(decl; dtype, shape, order, offset, trailing, chunks, chunk_offset, compression, fill_value);
-        if let Some((key, place)) = raw_keys.next() {
+        if let Some((key, place)) = raw_keys.next().filter(|_| format != Some(Format::Raw)) {
             let cure = "raw data needs `dtype` and `shape`, and other formats describe themselves";
             return Err(place.blame(err!("`{key}` is for raw data only").cure(cure)));
         }
-    }
-    decl.path.with(|paths| {
-        ensure!(!paths.as_slice().is_empty(), "the list of paths is empty");
-        let raw = (format == Some(Format::Raw)).then(|| raw::Raw::new(decl)).transpose()?;
-        if let Some(raw) = raw.as_ref().filter(|_| decl.chunks.is_some()) {
-            return paths
-                .as_slice()
-                .iter()
-                .map(|pattern| take_raw(raw.chunk_files(pattern, access)?))
-                .collect();
-        }
-        let files = paths
-            .as_slice()
-            .iter()
-            .map(|path| glob::files(path, access))
-            .collect::<Result<Vec<_>>>()?
-            .concat();
-        let threads = openers(files.iter().any(Location::is_remote));
-        let members = map_in_parallel(&files, threads, |file| {
-            contain_panic(|| {
-                if let Some(raw) = &raw {
-                    let array = raw.whole_file(file, store)?;
-                    return Ok(vec![take_raw(Member {
-                        name: file.to_string(),
-                        dataset: String::new(),
-                        array,
-                    })?]);
-                }
-                let container = opener.open(file)?;
-                let members = datasets(decl, &*container, file)?;
-                let is_alone = files.len() == 1 && members.len() == 1;
-                let members = members.into_iter().map(|member| {
-                    let neighbours = Some(Neighbours::new(&opener, file, &member.dataset, &container));
-                    take(Opened { member, neighbours, is_alone })
-                });
-                members.collect()
-            })
+        decl.path.with(|paths| {
+            ensure!(!paths.as_slice().is_empty(), "the list of paths is empty");
+            (format == Some(Format::Raw)).then(|| raw::Raw::new(decl)).transpose()
         })?;
-        Ok(members.into_iter().flatten().collect())
-    })
+        Ok(Arc::new(Self {
+            decl: decl.clone(),
+            store: Store::new(shared),
+            folder: folder.into(),
+            options,
+            format,
+        }))
+    }
+
+    /// What the paths name now. There is at least one. `watch` learns what that rests on.
+    pub fn inputs(&self, watch: &Arc<Watch>) -> Result<Vec<Input>> {
+        let (store, paths) = (self.store.watched_by(watch), self.decl.path.as_slice());
+        for path in paths {
+            store.note_links(&Location::parse(path, &self.folder, &self.options)?);
+        }
+        if self.decl.chunks.is_some() {
+            return Ok((0..paths.len()).map(Input::Pattern).collect());
+        }
+        let files =
+            paths.iter().map(|path| glob::files(path, self.access(&store))).collect::<Result<Vec<_>>>()?;
+        Ok(files.into_iter().flatten().map(Input::File).collect())
+    }
+
+    pub fn is_remote(&self, input: &Input) -> bool {
+        match input {
+            Input::File(file) => file.is_remote(),
+            Input::Pattern(number) => Location::is_url(&self.decl.path.as_slice()[*number]),
+        }
+    }
+
+    /// What `take` makes of each of an input's members, and the watch of all that was looked at.
+    pub fn open<T>(
+        self: &Arc<Self>,
+        input: &Input,
+        visit: Visit,
+        take: impl Fn(Opened) -> Result<T>,
+    ) -> Result<(Vec<T>, Arc<Watch>)> {
+        self.at_rest(visit, |store| {
+            let opened = |member: Member, neighbours, is_alone| {
+                let describe = self.describer(input.clone(), member.dataset.clone());
+                take(Opened { member: self.as_declared(member), describe, neighbours, is_alone })
+            };
+            let (Input::File(file), false) = (input, self.format == Some(Format::Raw)) else {
+                return Ok(vec![opened(self.raw_member(input, store, visit)?, None, true)?]);
+            };
+            let container = self.container(file, store)?;
+            let members = datasets(&self.decl, &*container, file)?;
+            let is_alone = members.len() == 1;
+            let members = members.into_iter().map(|member| {
+                let neighbours = Neighbours::new(self, store, file, &member.dataset, &container);
+                opened(member, Some(neighbours), is_alone)
+            });
+            members.collect()
+        })
+    }
+
+    pub(super) fn container(&self, file: &Location, store: &Store) -> Result<Arc<dyn Container>> {
+        contain_panic(|| format::open(file, self.format, self.access(store))).map(Arc::from)
+    }
+
+    pub(super) fn describer(self: &Arc<Self>, input: Input, dataset: String) -> Describe {
+        let opener = self.clone();
+        let describe = move |opener: &Self, store: &Store| match &input {
+            Input::File(file) if opener.format != Some(Format::Raw) => {
+                let found = member(&*opener.container(file, store)?, file, &dataset)?;
+                found.ok_or_else(|| err!("{file} no longer has the array {dataset:?}"))
+            }
+            _ => opener.raw_member(&input, store, Visit::Checking),
+        };
+        Box::new(move || {
+            let (member, _) = opener.at_rest(Visit::Checking, |store| describe(&opener, store))?;
+            Ok(opener.as_declared(member).array)
+        })
+    }
+
+    pub(super) fn as_declared(&self, mut member: Member) -> Member {
+        honour_unsigned(&mut member.array);
+        if self.decl.absent == Absent::Error {
+            member.array.fill = None;
+        }
+        member
+    }
+
+    /// Does `work` again if it fails on a file that was caught half written. One that has never
+    /// been sound is not waited for, so that bad input is refused at once.
+    fn at_rest<T>(&self, visit: Visit, work: impl Fn(&Store) -> Result<T>) -> Result<(T, Arc<Watch>)> {
+        retrying(|| {
+            let watch = Arc::default();
+            match contain_panic(|| work(&self.store.watched_by(&watch))) {
+                Ok(done) => Ok((done, watch)),
+                Err(error)
+                    if (visit != Visit::First && watch.saw_a_change_under_way())
+                        || watch.has_changed_locally(&self.store) =>
+                {
+                    Err(error.of_kind(ErrorKind::Changing))
+                }
+                Err(error) => Err(error),
+            }
+        })
+    }
+
+    fn raw_member(&self, input: &Input, store: &Store, visit: Visit) -> Result<Member> {
+        let raw = raw::Raw::new(&self.decl)?;
+        match input {
+            Input::Pattern(number) => {
+                raw.chunk_files(&self.decl.path.as_slice()[*number], self.access(store))
+            }
+            Input::File(file) => Ok(Member {
+                name: file.to_string(),
+                dataset: String::new(),
+                array: raw.whole_file(file, store, visit)?,
+            }),
+        }
+    }
+
+    fn access<'a>(&'a self, store: &'a Store) -> Access<'a> {
+        Access { store, folder: &self.folder, options: &self.options, allow: &self.decl.allow }
+    }
 }
 
 fn datasets(decl: &SourceDecl, container: &dyn Container, file: &Location) -> Result<Vec<Member>> {
@@ -167,7 +252,8 @@ pub struct Survey {
 }
 
 pub fn survey(path: &str, folder: &Path) -> Result<Survey> {
-    let (store, options) = (Store::new(&Shared::new(1 << 20)), RemoteOptions::default());
+    let (store, options) =
+        (Store::new(&Shared::new(crate::engine::available_memory() / 4)), RemoteOptions::default());
     let file = Location::parse(path, folder, &options)?;
     let container = contain_panic(|| {
         format::open(&file, None, Access { store: &store, folder, options: &options, allow: &[] })

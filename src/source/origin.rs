@@ -3,16 +3,18 @@
 use std::cell::OnceCell;
 use std::sync::Arc;
 
-use super::open::{Opener, member};
-use super::{Container, Member};
+use super::open::{Input, Opener, member};
+use super::{Container, Describe, Member};
 use crate::Result;
 use crate::error::contain_panic;
-use crate::store::Location;
+use crate::store::{Location, Store, Verdict, Watch};
 
 /// Where an array came from. It holds nothing open, and no metadata that the array does not.
 #[derive(Clone)]
 pub struct Origin {
     opener: Arc<Opener>,
+    /// Watched along with the array's own metadata.
+    store: Store,
     file: Location,
     dataset: String,
     kept: Option<Arc<dyn Container>>,
@@ -28,8 +30,17 @@ pub struct Neighbours {
 
 impl Origin {
     pub fn reopen(&self) -> Result<Neighbours> {
-        let container = self.kept.clone().map_or_else(|| self.opener.open(&self.file), Ok)?;
+        let container =
+            self.kept.clone().map_or_else(|| self.opener.container(&self.file, &self.store), Ok)?;
         Ok(Neighbours { origin: self.clone(), container, above: OnceCell::new() })
+    }
+
+    pub fn watch(&self) -> Option<Arc<Watch>> {
+        self.store.watch().cloned()
+    }
+
+    fn has_changed(&self) -> bool {
+        self.store.watch().is_some_and(|watch| watch.check(&self.store, true) == Verdict::Changed)
     }
 
     pub fn is_remote(&self) -> bool {
@@ -40,26 +51,41 @@ impl Origin {
 impl Neighbours {
     pub(super) fn new(
         opener: &Arc<Opener>,
+        store: &Store,
         file: &Location,
         dataset: &str,
         container: &Arc<dyn Container>,
     ) -> Self {
         let kept = container.is_held_by_its_arrays().then(|| container.clone());
-        let origin = Origin { opener: opener.clone(), file: file.clone(), dataset: dataset.into(), kept };
+        let origin = Origin {
+            opener: opener.clone(),
+            store: store.clone(),
+            file: file.clone(),
+            dataset: dataset.into(),
+            kept,
+        };
         Self { origin, container: container.clone(), above: OnceCell::new() }
     }
 
     /// The nearest array of one axis that has a dimension's name and length, in the array's own
     /// group or one above it.
-    pub fn coordinates(&self, dim: &str, len: u64) -> Result<Option<Member>> {
+    pub fn coordinates(&self, dim: &str, len: u64) -> Result<Option<(Member, Describe)>> {
         if ["", ".", ".."].contains(&dim) || dim.contains('/') {
             return Ok(None);
         }
         let fits = |found: &Member| {
-            found.array.grid.shape() == [len] && found.array.dims[0].as_ref().is_none_or(|own| own == dim)
+            // It may have grown, with the array, since that was described.
+            let is_long_enough = |own: u64| own == len || (own > len && self.origin.has_changed());
+            matches!(found.array.grid.shape()[..], [own] if is_long_enough(own))
+                && found.array.dims[0].as_ref().is_none_or(|own| own == dim)
         };
         let look = |container: &dyn Container, file: &Location, path: &str| {
-            contain_panic(|| member(container, file, path)).map(|found| found.filter(fits)).transpose()
+            let opener = &self.origin.opener;
+            let described =
+                |found| (opener.as_declared(found), opener.describer(Input::File(file.clone()), path.into()));
+            contain_panic(|| member(container, file, path))
+                .map(|found| found.filter(fits).map(described))
+                .transpose()
         };
         let Origin { file, dataset, .. } = &self.origin;
         let groups = dataset.rmatch_indices('/').map(|(slash, _)| &dataset[..=slash]).chain([""]);

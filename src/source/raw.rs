@@ -1,13 +1,13 @@
 //! Raw data: a file that holds nothing but elements, or one such file for each chunk.
 
 use super::format::{SIGNATURE_BYTES, announced};
-use super::{Access, Array, Chunk, ChunkIndex, Layout, Member};
+use super::{Access, Array, Chunk, ChunkIndex, Layout, Member, Visit};
 use crate::codec::{Codec, Pipeline};
 use crate::config::{At, ChunkSizes, Compression, Order, SourceDecl};
 use crate::dtype::DType;
 use crate::index::grid::{AxisGrid, Grid};
 use crate::index::{c_strides, checked_len, complete_shape};
-use crate::store::{Location, Object, Store};
+use crate::store::{Location, Object, Observation, Store};
 use crate::threads::{map_in_parallel, openers};
 use crate::{Result, bail, ensure, err, present_keys};
 
@@ -42,7 +42,7 @@ impl<'a> Raw<'a> {
         Ok(Self { decl, dtype: dtype.with(|text| text.parse())?, shape, layout })
     }
 
-    pub fn whole_file(&self, location: &Location, store: &Store) -> Result<Array> {
+    pub fn whole_file(&self, location: &Location, store: &Store, visit: Visit) -> Result<Array> {
         let mut start = [0; SIGNATURE_BYTES];
         let file =
             store.read_start(location, &mut start)?.ok_or_else(|| err!("{location} does not exist"))?;
@@ -53,7 +53,7 @@ impl<'a> Raw<'a> {
         let shape = if self.decl.compression.is_some() {
             self.stated_shape()?
         } else {
-            self.shape.with(|_| self.shape_of(&file))?
+            self.shape.with(|_| self.shape_of(&file, visit))?
         };
         let chunk = Chunk::Part { object: file.clone(), bytes: 0..file.size(), skipped: 0 };
         self.array(&file, Grid::unchunked(&shape), chunk)
@@ -72,6 +72,11 @@ impl<'a> Raw<'a> {
 
         let anchor = files.witness(&grid, access.store)?;
         let mut array = self.array(&anchor, grid, files)?;
+        if array.remote {
+            // The anchor is just some chunk, which may change as any other does.
+            array.identities.clear();
+            array.described_by = vec![Observation::of_presence(anchor.location())];
+        }
         if let Some(fill) = &self.decl.fill_value {
             let (number, element) = (fill.with(|fill| fill.number())?, self.dtype.element);
             let mut bytes = fill
@@ -109,7 +114,7 @@ impl<'a> Raw<'a> {
         })
     }
 
-    fn shape_of(&self, file: &Object) -> Result<Vec<u64>> {
+    fn shape_of(&self, file: &Object, visit: Visit) -> Result<Vec<u64>> {
         let (location, size, offset) = (file.location(), file.size(), self.layout.header_bytes);
         let known = Vec::from_iter(self.shape.iter().map(|len| len.unsigned_abs()));
         let unit = checked_len(&known, self.dtype.size())? * self.dtype.size() as u64;
@@ -119,7 +124,10 @@ impl<'a> Raw<'a> {
         let needed = offset.saturating_add(bytes);
         let wanted = format_args!("the shape {:?} of {}", **self.shape, self.dtype.element);
         ensure!(size >= needed, "{location} has {size} bytes, and {wanted} needs {needed}");
-        if size > needed && !self.layout.trailing {
+        // A file that once fitted is being appended to, and its last row is on its way.
+        let is_growing =
+            visit == Visit::Checking || (open_ended && visit == Visit::Again(Some(file.stamp().identity)));
+        if size > needed && !self.layout.trailing && !is_growing {
             return Err(err!(
                 "{location} has {size} bytes, and {wanted} leaves {} of them over",
                 size - needed
@@ -197,7 +205,7 @@ impl ChunkFiles {
         let counts = Vec::from_iter(grid.axes.iter().map(|axis| axis.chunk_count().max(1)));
         let (total, strides) = (counts.iter().product::<u64>(), c_strides(&counts));
         let file = |number: u64| {
-            self.file(&Vec::from_iter(
+            self.location(&Vec::from_iter(
                 strides.iter().zip(&counts).map(|(stride, count)| number / stride % count),
             ))
         };
@@ -212,7 +220,7 @@ impl ChunkFiles {
         bail!("{} does not exist, nor does any of {} other chunks that were tried", tried[0], tried.len() - 1)
     }
 
-    fn file(&self, chunk: &[u64]) -> Location {
+    fn location(&self, chunk: &[u64]) -> Location {
         let fields = self.fields.iter().map(|(text, axis, width)| format!("{text}{:0width$}", chunk[*axis]));
         self.folder.join(&(fields.collect::<String>() + &self.ending))
     }
@@ -220,11 +228,19 @@ impl ChunkFiles {
 
 impl ChunkIndex for ChunkFiles {
     fn locate(&self, chunk: &[u64]) -> Result<Chunk> {
-        Ok(Chunk::File(self.file(chunk)))
+        Ok(Chunk::File(self.location(chunk)))
     }
 
     fn is_packed(&self) -> bool {
         false
+    }
+
+    fn is_in_anchor(&self) -> bool {
+        false
+    }
+
+    fn file(&self, chunk: &[u64]) -> Option<Location> {
+        Some(self.location(chunk))
     }
 }
 

@@ -8,9 +8,9 @@ use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::time::{Duration, SystemTime};
 
-use super::{Backend, Entry, Part, Sighting, Stamp, changed, hash_of};
+use super::{Backend, Doubt, Entry, Part, Scrutiny, Sighting, Stamp, changed, mounts, writers};
 use crate::threads::Gate;
-use crate::{Result, ensure};
+use crate::{Result, ensure, hash_of};
 
 /// Descriptors that are left for the mount itself, and for whatever else the process has open.
 const OTHER_DESCRIPTORS: u64 = 32;
@@ -32,19 +32,23 @@ impl Backend for PathBuf {
             .map_or_else(|| absent(self), |metadata| sighting(metadata).map(Some))
     }
 
-    fn read(&self, parts: &mut [Part]) -> Result<Option<Sighting>> {
+    fn read(&self, parts: &mut [Part], scrutiny: Scrutiny) -> Result<Option<Sighting>> {
         let _descriptor = DESCRIPTORS.enter();
         // Without O_NONBLOCK, opening a named pipe would wait for ever.
         let opened = File::options().read(true).custom_flags(libc::O_NONBLOCK).open(self);
         let Some(file) = unless_absent(opened)? else { return absent(self) };
-        let before = sighting(file.metadata()?)?;
+        let mut before = sighting(file.metadata()?)?;
         ensure!(!before.stamp.is_folder, "it is a folder, not a file");
+        if scrutiny == Scrutiny::Writers {
+            before.doubt = before.doubt.max(writers::doubt(&file, &before.stamp));
+        }
         let read = parts.iter_mut().try_for_each(|(offset, buffer)| {
             let held = before.stamp.size.saturating_sub(*offset).min(buffer.len() as u64);
             file.read_exact_at(&mut buffer[..held as usize], *offset)
         });
         if sighting(file.metadata()?)?.stamp != before.stamp {
-            return Err(changed());
+            read.map_err(|_| changed())?;
+            return Ok(Some(Sighting { doubt: Some(Doubt::Torn), ..before }));
         }
         read?;
         Ok(Some(before))
@@ -72,24 +76,43 @@ pub fn unless_absent<T>(result: io::Result<T>) -> Result<Option<T>> {
 
 pub fn sighting(metadata: Metadata) -> Result<Sighting> {
     ensure!(metadata.is_file() || metadata.is_dir(), "it is neither a regular file nor a folder");
-    let changed_at = Duration::new(metadata.ctime() as u64, metadata.ctime_nsec() as u32);
-    let now = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let changed = change_time(&metadata);
     // A second change within one tick of the filesystem's clock would leave the same stamp.
-    let tick = Duration::from_millis(if changed_at.subsec_nanos() == 0 { 2000 } else { 20 });
+    let tick = Duration::from_millis(if metadata.ctime_nsec() == 0 { 2000 } else { 20 });
+    let age = changed.elapsed().unwrap_or_else(|ahead| ahead.duration());
+    // A new file often gets the inode number of one that was just deleted.
+    let identity = hash_of((metadata.dev(), metadata.ino(), metadata.created().ok()));
     let stamp = Stamp {
+        identity,
+        version: hash_of((identity, changed, metadata.modified()?)),
         size: metadata.len(),
-        modified: metadata.modified()?,
-        version: hash_of((metadata.dev(), metadata.ino(), changed_at)),
+        changed: Some(changed),
         is_folder: metadata.is_dir(),
     };
-    Ok(Sighting { stamp, settled: now.abs_diff(changed_at) > tick })
+    Ok(Sighting { stamp, doubt: (age <= tick).then_some(Doubt::Young) })
 }
 
-/// What lies behind a broken link exists somewhere, as in a git-annex clone, and must not become fill.
+fn change_time(metadata: &Metadata) -> SystemTime {
+    SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
+}
+
+/// When a symbolic link on the way to `path` was last made. What it leads to may be older.
+pub fn latest_link(path: &Path) -> Option<SystemTime> {
+    let links = path.ancestors().filter_map(|path| path.symlink_metadata().ok().filter(Metadata::is_symlink));
+    links.map(|link| change_time(&link)).max()
+}
+
+/// What lies behind a broken link, as in a git-annex clone, or on a disk that is not mounted exists
+/// somewhere, and must not become fill.
 fn absent(path: &Path) -> Result<Option<Sighting>> {
     let nearest = path.ancestors().find_map(|path| Some((path, path.symlink_metadata().ok()?)));
-    if let Some((link, _)) = nearest.filter(|(_, metadata)| metadata.is_symlink()) {
-        ensure!(link.exists(), "{} is a link to something that does not exist", link.display());
+    if let Some((nearest, metadata)) = nearest {
+        let shown = nearest.display();
+        ensure!(
+            !metadata.is_symlink() || nearest.exists(),
+            "{shown} is a link to something that does not exist"
+        );
+        ensure!(!mounts::lacks_its_disk(nearest), "the disk that belongs on {shown} is not mounted");
     }
     Ok(None)
 }

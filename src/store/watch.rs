@@ -1,122 +1,181 @@
-//! The stamps of everything that one generation of a source has served, absences included.
+//! Everything that was looked at to describe a file or to resolve a name, absences and listings
+//! included, so that a second look can tell whether the result still holds.
 
-use std::collections::HashMap;
-use std::time::{Duration, Instant, SystemTime};
+use std::path::Path;
+use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-use super::{Entry, Location, Sighting, hash_of};
+use super::{Backend, Entry, Fingerprint, Location, Sighting, Store, Verdict, local};
+use crate::error::ErrorKind;
+use crate::threads::map_stamps;
+use crate::{Result, hash_of};
 
-/// Past this many chunks, checking each costs more than starting afresh.
-const LOCAL_CHUNK_STAMPS: usize = 20_000;
-const REMOTE_STAMPS: usize = 16;
-/// A chunk this young may have been written just now, by a server whose clock is not ours.
-const YOUNG: Duration = Duration::from_secs(600);
+/// Up to this many observations are searched for a repeat. Past it, repeats are rare and harmless.
+const SEARCHED: usize = 32;
 
 #[derive(Default)]
 pub struct Watch(Mutex<Seen>);
 
 #[derive(Default)]
 struct Seen {
-    fingerprints: HashMap<(Location, Aspect), Option<u64>>,
-    limit: Option<usize>,
-    /// Something was served that no stamp vouches for.
-    unsure: bool,
-    remote: bool,
-    modified: Option<SystemTime>,
-    suspected: Option<Instant>,
+    observations: Vec<Observation>,
+    dating: Dating,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+/// When some objects last changed, as far as their stamps say.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Dating {
+    pub latest: Option<SystemTime>,
+    /// Whether some have no date, or were not looked at.
+    pub is_partial: bool,
+}
+
+#[derive(Clone)]
+pub struct Observation {
+    location: Location,
+    aspect: Aspect,
+    fingerprint: Fingerprint,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
 enum Aspect {
     Content,
-    Listing,
+    Presence,
+    /// The names in a folder. While a local folder has this version, they need not be read again.
+    Listing {
+        version: Option<u64>,
+    },
+}
+
+impl Dating {
+    pub fn and(self, other: Self) -> Self {
+        Self { latest: self.latest.max(other.latest), is_partial: self.is_partial || other.is_partial }
+    }
+
+    /// What is not a regular file, such as a pipe, has no date.
+    pub fn of_file(path: &Path) -> Self {
+        let changed = path.to_owned().stat().ok().flatten().and_then(|file| file.stamp.changed);
+        Self::at(changed).and(Self { latest: local::latest_link(path), is_partial: false })
+    }
+
+    pub fn at(time: Option<SystemTime>) -> Self {
+        Self { latest: time, is_partial: time.is_none() }
+    }
 }
 
 impl Watch {
+    pub fn add(&self, observation: Observation, dating: Dating) {
+        let mut seen = self.0.lock();
+        seen.dating = seen.dating.and(dating);
+        let is_repeat = |earlier: &Observation| {
+            earlier.is_like(&observation) && earlier.fingerprint.doubt >= observation.fingerprint.doubt
+        };
+        if !seen.observations.iter().rev().take(SEARCHED).any(is_repeat) {
+            // Most files have just one, and there may be a great many files.
+            if seen.observations.is_empty() {
+                seen.observations.reserve_exact(1);
+            }
+            seen.observations.push(observation);
+        }
+    }
+
     pub fn saw(&self, location: &Location, sighting: Option<&Sighting>) {
-        let key = (location.clone(), Aspect::Content);
+        let file = sighting.filter(|sighting| !sighting.stamp.is_folder);
+        let dating = file.map(|file| Dating::at(file.stamp.changed)).unwrap_or_default();
+        self.add(Observation::of_content(location, sighting), dating);
+    }
+
+    pub fn date(&self, dating: Dating) {
         let mut seen = self.0.lock();
-        seen.record(key, sighting.map(content_fingerprint));
-        let is_new = |time: SystemTime| Some(time) > seen.modified && time > SystemTime::now() - YOUNG;
-        if location.is_remote() && sighting.is_none_or(|sighting| is_new(sighting.stamp.modified)) {
-            seen.suspected = Some(Instant::now());
+        seen.dating = seen.dating.and(dating);
+    }
+
+    pub fn dating(&self) -> Dating {
+        self.0.lock().dating
+    }
+
+    /// Whether anything that it saw had only just been written, and so may have been half written.
+    pub fn saw_a_change_under_way(&self) -> bool {
+        let is_young = |seen: &Observation| !seen.location.is_remote() && seen.fingerprint.doubt.is_some();
+        self.0.lock().observations.iter().any(is_young)
+    }
+
+    pub fn has_changed_locally(&self, store: &Store) -> bool {
+        let local = Vec::from_iter(
+            self.0.lock().observations.iter().filter(|seen| !seen.location.is_remote()).cloned(),
+        );
+        let has_changed =
+            |seen: &Observation| seen.now(store).is_ok_and(|now| !now.matches(seen.fingerprint));
+        local.iter().any(has_changed)
+    }
+
+    /// Looks again at all that is local, and at what is remote too if `with_remote`.
+    pub fn check(&self, store: &Store, with_remote: bool) -> Verdict {
+        let is_due = |seen: &&Observation| with_remote || !seen.location.is_remote();
+        let due = Vec::from_iter(self.0.lock().observations.iter().filter(is_due).cloned());
+        Observation::check_all(&due, store).unwrap_or(Verdict::Changed)
+    }
+}
+
+impl Observation {
+    pub fn of_content(location: &Location, sighting: Option<&Sighting>) -> Self {
+        Self { location: location.clone(), aspect: Aspect::Content, fingerprint: Fingerprint::of(sighting) }
+    }
+
+    /// That something is there, whatever it holds.
+    pub fn of_presence(location: &Location) -> Self {
+        Self { location: location.clone(), aspect: Aspect::Presence, fingerprint: presence(true) }
+    }
+
+    /// `folder` is how a local one was just before it was listed.
+    pub(super) fn of_listing(location: &Location, folder: Option<&Sighting>, entries: &[Entry]) -> Self {
+        let version = folder.filter(|folder| folder.doubt.is_none()).map(|folder| folder.stamp.version);
+        Self {
+            location: location.clone(),
+            aspect: Aspect::Listing { version },
+            fingerprint: listing(entries),
         }
-        if let Some(Sighting { stamp, settled }) = sighting.filter(|sighting| !sighting.stamp.is_folder) {
-            seen.unsure |= !settled;
-            seen.modified = seen.modified.max(Some(stamp.modified));
-        }
     }
 
-    pub fn listed(&self, folder: &Location, entries: &[Entry]) {
-        self.0.lock().record((folder.clone(), Aspect::Listing), Some(listing_fingerprint(entries)));
+    pub fn is_like(&self, other: &Self) -> bool {
+        self.fingerprint.matches(other.fingerprint)
+            && self.aspect == other.aspect
+            && self.location == other.location
     }
 
-    pub fn opened(&self) {
-        let mut seen = self.0.lock();
-        seen.limit = Some(seen.fingerprints.len() + LOCAL_CHUNK_STAMPS);
+    /// The worst of the verdicts. Remote objects are asked side by side.
+    pub fn check_all(observations: &[Self], store: &Store) -> Result<Verdict> {
+        let is_remote = observations.iter().any(|seen| seen.location.is_remote());
+        Ok(map_stamps(observations, is_remote, |seen| Ok(seen.fingerprint.verdict(seen.now(store)?)))?
+            .into_iter()
+            .max()
+            .unwrap_or_default())
     }
 
-    pub fn expire(&self) {
-        self.0.lock().unsure = true;
-    }
-
-    pub fn suspected(&self) -> Option<Instant> {
-        self.0.lock().suspected
-    }
-
-    pub fn expect_remote(&self) {
-        self.0.lock().remote = true;
-    }
-
-    pub fn is_remote(&self) -> bool {
-        self.0.lock().remote
-    }
-
-    pub fn modified(&self) -> SystemTime {
-        self.0.lock().modified.unwrap_or(SystemTime::UNIX_EPOCH)
-    }
-
-    pub fn is_unchanged(&self) -> bool {
-        let seen = self.0.lock();
-        let is_unsure = seen.unsure || (seen.remote && seen.fingerprints.len() > REMOTE_STAMPS);
-        drop(seen);
-        !is_unsure && self.has_same_stamps(|_| true)
-    }
-
-    pub fn has_same_stamps(&self, counts: impl Fn(&Location) -> bool) -> bool {
-        let seen = self.0.lock();
-        let fingerprints = seen.fingerprints.iter().filter(|((location, _), _)| counts(location));
-        let fingerprints = Vec::from_iter(fingerprints.map(|(key, then)| (key.clone(), *then)));
-        drop(seen);
-        fingerprints.into_iter().all(|((location, aspect), then)| {
-            let backend = location.backend();
-            let now = match aspect {
-                Aspect::Content => backend.stat().map(|now| now.as_ref().map(content_fingerprint)),
-                Aspect::Listing => {
-                    backend.list().map(|now| Some(listing_fingerprint(&now.unwrap_or_default())))
-                }
-            };
-            now.is_ok_and(|now| now == then)
+    fn now(&self, store: &Store) -> Result<Fingerprint> {
+        let (location, absent) = (&self.location, Fingerprint::of(None));
+        Ok(match self.aspect {
+            Aspect::Content => match store.look_again(location) {
+                // Some stores refuse what they do not have.
+                Err(error) if error.kind() == ErrorKind::Denied && self.fingerprint == absent => absent,
+                now => Fingerprint::of(now?.as_ref()),
+            },
+            Aspect::Presence => presence(store.look_again(location)?.is_some()),
+            Aspect::Listing { version: Some(version) }
+                if store.look_again(location)?.is_some_and(|now| now.stamp.version == version) =>
+            {
+                self.fingerprint
+            }
+            Aspect::Listing { .. } => listing(&location.backend().list()?.unwrap_or_default()),
         })
     }
 }
 
-impl Seen {
-    fn record(&mut self, key: (Location, Aspect), fingerprint: Option<u64>) {
-        self.remote |= key.0.is_remote();
-        self.unsure |= self.limit.is_some_and(|limit| self.fingerprints.len() >= limit);
-        if !self.unsure {
-            self.unsure = *self.fingerprints.entry(key).or_insert(fingerprint) != fingerprint;
-        }
-    }
+fn presence(is_there: bool) -> Fingerprint {
+    Fingerprint { hash: is_there.into(), doubt: None }
 }
 
-/// A folder's own times change with any file beside the ones that matter, so they are left out.
-fn content_fingerprint(Sighting { stamp, .. }: &Sighting) -> u64 {
-    if stamp.is_folder { 0 } else { hash_of((stamp.size, stamp.modified, stamp.version)) }
-}
-
-fn listing_fingerprint(entries: &[Entry]) -> u64 {
-    entries.iter().map(hash_of).fold(0, u64::wrapping_add)
+fn listing(entries: &[Entry]) -> Fingerprint {
+    Fingerprint { hash: entries.iter().map(hash_of).fold(0, u64::wrapping_add), doubt: None }
 }

@@ -1,30 +1,29 @@
 //! From a path to what is there: a listed file, an item, or a slice written in the name.
 
-use std::hash::{BuildHasher, Hash};
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::layout::ViewFile;
 use super::layout::{Folder, ITEM, Listed};
-use super::writer::Writer;
-use super::{Entry, File, Tree};
+use super::version::Freshness;
+use super::{Entry, Tree};
 use crate::catalog::Resolved;
 use crate::config::suggest;
 use crate::error::{Context, ErrorKind};
 use crate::file::{Content, Kind, Published};
 use crate::view::Value;
-use crate::{Error, Result, err};
+use crate::{Error, Result, err, hash_of};
 
 /// Something that exists, before the work of making its header.
-pub struct Found {
-    /// The same for as long as its bytes are.
-    pub id: u64,
-    path: String,
-    what: What,
+pub struct Found<'a> {
+    /// With an item's number unpadded.
+    pub path: String,
+    what: What<'a>,
 }
 
-enum What {
+enum What<'a> {
     Ready(Entry),
-    Item { view: Arc<Resolved>, number: u64, kind: Kind, writer: Option<Arc<Writer>> },
+    Item { view: Arc<Resolved>, number: u64, file: &'a ViewFile },
     Slice { view: Arc<Resolved>, slice: String, reversed: bool, kind: Kind },
 }
 
@@ -48,31 +47,67 @@ struct Names {
 }
 
 impl Tree {
-    pub fn find(&self, path: &str, age: Duration) -> Result<Found> {
-        let found = |id, what| Ok(Found { id, path: path.into(), what });
+    pub fn find(&self, path: &str, age: Duration) -> Result<Found<'_>> {
         let (listed, item) = match self.walk(path, age)? {
             Some(walked) => walked,
             None if self.is_unlisted_folder(path) => (None, None),
             None => return self.find_slice(path, age),
         };
-        match listed {
-            None | Some(Listed::Folder(_)) => found(id_of(path), What::Ready(Entry::Folder)),
-            Some(Listed::Link(target)) => found(id_of(path), What::Ready(Entry::Link(target.clone()))),
-            Some(Listed::Status(status)) => found(id_of(path), What::Ready(Entry::Status(*status))),
+        let entry = match listed {
+            None | Some(Listed::Folder(_)) => Entry::Folder,
+            Some(Listed::Link(target)) => Entry::Link(target.clone()),
+            Some(Listed::Status(status)) => Entry::Status(*status),
             Some(Listed::File(file)) => {
-                let view = self.catalog.get(&file.view, age)?;
-                let writer = self
-                    .writers
-                    .get(&file.view)
-                    .filter(|writer| file.is_first && writer.stream_of(&view).is_some())
-                    .cloned();
-                if let Some(mut modified) = writer.as_ref().map(|writer| writer.modified.lock()) {
-                    *modified = view.modified.max(*modified);
-                }
-                let id = id_of((&file.path, item, writer.is_none().then_some(view.generation)));
-                found(id, What::Item { view, number: item.unwrap_or(0), kind: file.kind, writer })
+                let (view, number) = (self.catalog.get(&file.view, age)?, item.unwrap_or(0));
+                let path = file.path.trim_start_matches("./").replace(ITEM, &number.to_string());
+                return Ok(Found { path, what: What::Item { view, number, file } });
             }
+        };
+        Ok(Found { path: path.into(), what: What::Ready(entry) })
+    }
+
+    pub(super) fn load(&self, Found { path, what }: &Found, freshness: Freshness) -> Result<Entry> {
+        let content = |published: Option<&Published>, number, kind| {
+            let item = published.map(|published| published.item(number)).transpose()?.flatten();
+            Content::new(kind, &item.ok_or_else(|| err!("the item has gone").of_kind(ErrorKind::NotFound))?)
+        };
+        let (content, view, writer) = match what {
+            What::Ready(entry) => return Ok(entry.clone()),
+            What::Item { view, number, file } => {
+                let writable = self.writable.get(&file.view).filter(|_| file.is_first);
+                let writer = writable.map(|it| it.writer(&file.view, view)).transpose()?.flatten();
+                let make = || content(view.published.as_ref(), *number, file.kind);
+                (self.content(path, view, file.kind, make), view, writer)
+            }
+            What::Slice { view, slice, reversed, kind } => {
+                let make = || {
+                    let sliced = view.value.sliced(slice)?;
+                    let sliced = if *reversed { sliced.reversed()? } else { sliced };
+                    content(Some(&Published::plain(&Value::Array(sliced))?), 0, *kind)
+                };
+                (
+                    self.content(path, view, *kind, make).map_err(|error| error.of_kind(ErrorKind::BadSlice)),
+                    view,
+                    None,
+                )
+            }
+        };
+        Ok(Entry::File(self.file(path, content.context(|| path)?, view, writer, freshness)))
+    }
+
+    /// A description may take long to make and holds no nodes, so it is kept while there is room.
+    fn content(
+        &self,
+        path: &str,
+        view: &Resolved,
+        kind: Kind,
+        make: impl Fn() -> Result<Content>,
+    ) -> Result<Content> {
+        if kind.has_elements() {
+            return make();
         }
+        let text = || make().map(|content| (content.header().to_vec(), content.header().len()));
+        self.engine.shared().index((view.generation, hash_of(path)), text).map(Content::of_bytes)
     }
 
     pub fn list(&self, path: &str, age: Duration) -> Result<Listing> {
@@ -146,7 +181,7 @@ impl Tree {
     }
 
     /// `NAME[SLICE].bin`, `.npy` or `.json`, with `.T` before the ending to reverse the axes.
-    fn find_slice(&self, path: &str, age: Duration) -> Result<Found> {
+    fn find_slice(&self, path: &str, age: Duration) -> Result<Found<'_>> {
         let parsed = || {
             let (stem, ending) = path.rsplit_once('.')?;
             let kind = Kind::of(path).ok().filter(|_| ["bin", "npy", "json"].contains(&ending))?;
@@ -161,11 +196,7 @@ impl Tree {
         };
         let (name, slice, reversed, kind) = parsed().ok_or_else(|| self.not_found(path))?;
         let view = self.catalog.get(name, age)?;
-        Ok(Found {
-            id: id_of((path, view.generation)),
-            path: path.into(),
-            what: What::Slice { view, slice: slice.into(), reversed, kind },
-        })
+        Ok(Found { path: path.into(), what: What::Slice { view, slice: slice.into(), reversed, kind } })
     }
 
     fn not_found(&self, path: &str) -> Error {
@@ -177,38 +208,6 @@ impl Tree {
             ""
         };
         err!("there is no file {path:?}").of_kind(ErrorKind::NotFound).cure(cure + items)
-    }
-}
-
-impl Found {
-    pub fn generation(&self) -> u64 {
-        match &self.what {
-            What::Item { view, .. } | What::Slice { view, .. } => view.generation,
-            What::Ready(_) => 0,
-        }
-    }
-
-    pub fn load(self) -> Result<Entry> {
-        let content = |published: Option<&Published>, number, kind| {
-            let item = published.map(|published| published.item(number)).transpose()?.flatten();
-            Content::new(kind, &item.ok_or_else(|| err!("the item has gone").of_kind(ErrorKind::NotFound))?)
-        };
-        let (content, view, writer) = match &self.what {
-            What::Ready(entry) => return Ok(entry.clone()),
-            What::Item { view, number, kind, writer } => {
-                (content(view.published.as_ref(), *number, *kind), view, writer.clone())
-            }
-            What::Slice { view, slice, reversed, kind } => {
-                let sliced = view
-                    .value
-                    .sliced(slice)
-                    .and_then(|view| if *reversed { view.reversed() } else { Ok(view) });
-                let published = sliced.and_then(|view| Published::plain(&Value::Array(view)));
-                let content = published.and_then(|published| content(Some(&published), 0, *kind));
-                (content.map_err(|error| error.of_kind(ErrorKind::BadSlice)), view, None)
-            }
-        };
-        Ok(Entry::File(File::new(&self.path, content.context(|| &self.path)?, view.modified, writer)))
     }
 }
 
@@ -232,9 +231,4 @@ fn kind_of(listed: &Listed) -> EntryKind {
         Listed::Link(_) => EntryKind::Link,
         Listed::File(_) | Listed::Status(_) => EntryKind::File,
     }
-}
-
-/// A name that needs no table, so that listing a folder stores nothing.
-fn id_of(what: impl Hash) -> u64 {
-    std::hash::BuildHasherDefault::<std::hash::DefaultHasher>::default().hash_one(what) >> 1 | 2
 }

@@ -4,35 +4,40 @@ mod find;
 mod inodes;
 mod layout;
 mod overlay;
+mod ranges;
 mod status;
+mod version;
+mod writable;
 mod writer;
 
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
 pub use self::find::{EntryKind, Listing};
-pub use self::inodes::{FRESH_AT_LOOKUP, Inodes, ROOT};
+pub use self::inodes::{Attributes, BY_NUMBER, Caching, Handle, Inodes, Kind, OPEN_FOR_WRITING, ROOT};
 use self::layout::Folder;
 pub use self::layout::{STATUS_FOLDER, Status, ViewFile};
 use self::status::ErrorLog;
-use self::writer::{Writer, Writers};
+pub use self::status::pid_namespace;
+pub use self::version::File;
+use self::version::{Freshness, Sweeps};
+use self::writable::WritableViews;
 use crate::catalog::{Catalog, Resolved};
+use crate::change::FRESH_AT_OPEN;
 use crate::config::Config;
 use crate::engine::{Engine, Segments, available_memory};
-use crate::error::{Context, ErrorKind};
-use crate::file::Content;
+use crate::error::Context;
 use crate::threads::cores;
 use crate::{Result, ensure, err};
 
 const MIN_MEMORY: u64 = 1 << 20;
-/// An `open` sees every change that is older than this.
-pub const FRESH_AT_OPEN: Duration = Duration::from_secs(1);
+/// How many times a path is followed afresh if what it led to has been replaced meanwhile.
+const REPLACEMENTS: usize = 3;
 
 pub struct Tree {
     catalog: Catalog,
@@ -40,7 +45,8 @@ pub struct Tree {
     root: Folder,
     /// Each view that has files, with them.
     pub listed: Vec<(String, Vec<ViewFile>)>,
-    writers: Writers,
+    writable: WritableViews,
+    sweeps: Sweeps,
     /// The whole budget, of which the engine has what is not set aside for writing.
     memory: u64,
     /// Held by the one commit at a time, since views may share chunks and files.
@@ -59,19 +65,6 @@ pub enum Entry {
     Status(Status),
 }
 
-/// One generation of a view's file.
-pub struct File {
-    pub path: String,
-    pub content: Content,
-    modified: SystemTime,
-    /// A writable file outlasts generations, so that all its handles share one page cache.
-    writer: Option<Arc<Writer>>,
-    /// The generation whose bytes the kernel may have cached.
-    cached: AtomicU64,
-    /// The generation that reads go to since this one's sources changed.
-    successor: Mutex<Option<Arc<File>>>,
-}
-
 impl Tree {
     /// Opens every source and checks every view, reading only metadata and the coordinates needed.
     pub fn new(config: Config) -> Result<Self> {
@@ -83,7 +76,7 @@ impl Tree {
             })
         })?;
         let threads = config.mount.threads.map_or(cores(), |threads| threads.get().into());
-        let engine = Arc::new(Engine::new(memory - writer::reserved_memory(&config, memory), threads));
+        let engine = Arc::new(Engine::new(memory - writable::reserved_memory(&config, memory), threads));
         let catalog = Catalog::open(config, &engine, memory)?;
 
         let (config, mut root, mut listed) = (&catalog.config, Folder::root(), Vec::new());
@@ -102,8 +95,8 @@ impl Tree {
             listed.push((name.clone(), files));
         }
         root.add_links(config)?;
-        let writers = writer::writers(&catalog, memory)?;
-        for (name, files) in listed.iter().filter(|(name, _)| writers.contains_key(name)) {
+        let writable = writable::writable_views(&catalog, memory)?;
+        for (name, files) in listed.iter().filter(|(name, _)| writable.contains_key(name)) {
             if !files.first().is_some_and(|first| first.kind.has_elements()) {
                 let error =
                     err!("only a view's first file is writable, and that of {name:?} holds no elements");
@@ -115,7 +108,8 @@ impl Tree {
             engine,
             root,
             listed,
-            writers,
+            writable,
+            sweeps: Sweeps::new(),
             memory,
             commits: Mutex::default(),
             errors: ErrorLog::default(),
@@ -135,16 +129,32 @@ impl Tree {
 
     /// What is at `path`, as it was at most `age` ago.
     pub fn entry(&self, path: &str, age: Duration) -> Result<Entry> {
-        self.find(path, age)?.load()
+        Ok(self.named_entry(path, age)?.1)
+    }
+
+    /// The same, with the one spelling that all the paths which lead to it have in common.
+    fn named_entry(&self, path: &str, age: Duration) -> Result<(String, Entry)> {
+        self.follow(path, Freshness { age, is_for_reading: false })
+    }
+
+    fn follow(&self, path: &str, freshness: Freshness) -> Result<(String, Entry)> {
+        let (mut age, mut tries) = (freshness.age, REPLACEMENTS);
+        loop {
+            let found = self.find(path, age)?;
+            match self.load(&found, freshness)? {
+                Entry::File(file) if file.is_retired && tries > 0 => {
+                    (age, tries) = (Duration::ZERO, tries - 1)
+                }
+                entry => return Ok((found.path, entry)),
+            }
+        }
     }
 
     /// The file at `path`, as an `open` would find it.
     pub fn open(&self, path: &str) -> Result<Arc<File>> {
-        match self.entry(path, FRESH_AT_OPEN)? {
+        match self.follow(path, Freshness { age: FRESH_AT_OPEN, is_for_reading: true })?.1 {
             Entry::File(file) => Ok(file),
-            Entry::Status(status) => {
-                Ok(File::new(path, Content::of_bytes(self.status(status)), SystemTime::now(), None))
-            }
+            Entry::Status(status) => Ok(File::of_bytes(path, self.status(status))),
             Entry::Folder => Err(err!("{path:?} is a folder, not a file")),
             Entry::Link(target) => Err(err!("{path:?} is a link to {}", target.display())),
         }
@@ -152,67 +162,12 @@ impl Tree {
 
     /// A range of a file, which comes short only at its end. Drop the result before the next
     /// read on this thread: it holds memory that a read may wait for.
-    pub fn read(&self, file: &Arc<File>, range: Range<u64>) -> Result<Segments> {
-        let current = file.successor.lock().clone().unwrap_or_else(|| file.clone());
-        let read_from = |file: &File| {
-            file.content.assemble(range.clone(), |stream, bytes| match &file.writer {
-                Some(writer) => writer.read(self, bytes),
-                None => self.engine.read(stream, bytes),
-            })
-        };
-        let read = match read_from(&current) {
-            // A source that was only touched, or rewritten in the same shape, need not fail its readers.
-            Err(stale) if stale.kind() == ErrorKind::Stale => {
-                let _no_commits = self.commits.lock();
-                self.catalog.distrust();
-                let next =
-                    self.open(&file.path).ok().filter(|next| next.content.is_laid_out_like(&file.content));
-                let next = file.successor.lock().insert(next.ok_or(stale)?).clone();
-                read_from(&next)
-            }
-            read => read,
-        }?;
+    pub fn read(&self, file: &File, range: Range<u64>) -> Result<Segments> {
+        let read = file.content.assemble(range, |stream, bytes| match &file.writer {
+            Some(writer) => writer.read(self, bytes),
+            None => self.engine.read(stream, bytes),
+        })?;
         self.engine.shared().stats.bytes_served.add(read.size());
         Ok(read)
-    }
-}
-
-impl File {
-    fn new(path: &str, content: Content, modified: SystemTime, writer: Option<Arc<Writer>>) -> Arc<Self> {
-        Arc::new(Self {
-            path: path.into(),
-            content,
-            modified,
-            writer,
-            cached: u64::MAX.into(),
-            successor: Mutex::default(),
-        })
-    }
-
-    pub fn size(&self) -> u64 {
-        self.content.size()
-    }
-
-    pub fn modified(&self) -> SystemTime {
-        self.writer.as_ref().map_or(self.modified, |writer| *writer.modified.lock())
-    }
-
-    pub fn is_writable(&self) -> bool {
-        self.writer.is_some()
-    }
-
-    pub fn writes_through(&self) -> bool {
-        self.writer.as_ref().is_some_and(|writer| !writer.is_scratch)
-    }
-
-    pub fn refuse_writing(&self) -> crate::Error {
-        let cure =
-            "a view's first file is writable if the view sets `writable = true` or `writable = \"scratch\"`";
-        err!("{} is read-only", self.path).cure(cure).of_kind(ErrorKind::ReadOnly)
-    }
-
-    /// Notes that it is opened in this generation, and says whether its cached pages are still right.
-    fn keeps_cache_in(&self, generation: u64) -> bool {
-        self.cached.swap(generation, Relaxed) == generation || self.writer.is_none()
     }
 }

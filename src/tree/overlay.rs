@@ -7,6 +7,7 @@ use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
 
+use super::ranges::Ranges;
 use crate::Result;
 use crate::error::Context;
 
@@ -18,11 +19,9 @@ pub struct Overlay {
     file: File,
     /// Where in the file each block starts, by its number.
     blocks: BTreeMap<u64, u64>,
-    /// The end of each written range, by its start. No two touch.
-    written: BTreeMap<u64, u64>,
-    bytes: u64,
-    /// What a commit has copied out, for as long as nothing has been written over it since.
-    pub copied: Option<Range<u64>>,
+    written: Ranges,
+    /// While a commit is under way, what has been written since it took its copy.
+    rewritten: Option<Ranges>,
 }
 
 impl Overlay {
@@ -42,37 +41,32 @@ impl Overlay {
     }
 
     fn over(file: File) -> Self {
-        Self { file, blocks: BTreeMap::new(), written: BTreeMap::new(), bytes: 0, copied: None }
+        Self { file, blocks: BTreeMap::new(), written: Ranges::default(), rewritten: None }
     }
 
     pub fn bytes(&self) -> u64 {
-        self.bytes
+        self.written.total()
     }
 
     /// The most that its pages take.
     pub fn footprint(&self) -> u64 {
-        self.bytes + 2 * PAGE * self.written.len() as u64
+        self.bytes() + 2 * PAGE * self.written.count() as u64
     }
 
     pub fn write(&mut self, at: u64, data: &[u8]) -> Result<()> {
-        self.copied.take_if(|copied| at < copied.end && copied.start < at + data.len() as u64);
+        let range = at..at + data.len() as u64;
+        self.rewritten.iter_mut().for_each(|rewritten| rewritten.add(range.clone()));
         for (block, within, part) in by_block(at, data.len()) {
             let next = self.blocks.len() as u64 * BLOCK;
             self.file.write_all_at(&data[part], *self.blocks.entry(block).or_insert(next) + within)?;
         }
-        let mut merged = at..at + data.len() as u64;
-        for touching in Vec::from_iter(self.overlapping(at.saturating_sub(1)..merged.end + 1)) {
-            merged = merged.start.min(touching.start)..merged.end.max(touching.end);
-            self.remove(touching);
-        }
-        self.insert(merged);
+        self.written.add(range);
         Ok(())
     }
 
     /// The written ranges that reach into `range`, whole and in order.
     pub fn overlapping(&self, range: Range<u64>) -> impl Iterator<Item = Range<u64>> {
-        let before = self.written.range(..range.start).next_back().filter(|&(_, &end)| end > range.start);
-        before.into_iter().chain(self.written.range(range)).map(|(&start, &end)| start..end)
+        self.written.overlapping(range)
     }
 
     /// Fills `out` from `at`, with `beneath` for whatever has not been written.
@@ -101,16 +95,30 @@ impl Overlay {
         Ok(())
     }
 
-    /// Forgets what was written in `range`, and frees its pages.
-    pub fn forget(&mut self, range: Range<u64>) {
-        for written in Vec::from_iter(self.overlapping(range.clone())) {
-            self.remove(written.clone());
-            self.insert(written.start..range.start);
-            self.insert(range.end..written.end);
+    pub fn begin_commit(&mut self) {
+        self.rewritten = Some(Ranges::default());
+    }
+
+    /// Forgets what has been saved, but for what was written over meanwhile.
+    pub fn end_commit(&mut self, saved: impl Iterator<Item = Range<u64>>) {
+        let rewritten = self.rewritten.take().unwrap_or_default();
+        for mut saved in saved {
+            for newer in rewritten.overlapping(saved.clone()) {
+                self.forget(saved.start..newer.start);
+                saved.start = newer.end;
+            }
+            self.forget(saved);
         }
+    }
+
+    /// Forgets what was written in `range`, and frees its pages.
+    fn forget(&mut self, range: Range<u64>) {
+        if range.is_empty() {
+            return;
+        }
+        self.written.remove(range.clone());
         // A page is freed only when it is punched whole, so the hole reaches to what is left.
-        let start = self.written.range(..range.start).next_back().map_or(0, |(_, &end)| end);
-        let end = self.written.range(range.end..).next().map_or(u64::MAX, |(&start, _)| start);
+        let Range { start, end } = self.written.gap_around(&range);
         for (block, place) in self.blocks.range(range.start / BLOCK..range.end.div_ceil(BLOCK)) {
             let (from, to) = (start.saturating_sub(block * BLOCK), BLOCK.min(end - block * BLOCK));
             let mode = libc::FALLOC_FL_PUNCH_HOLE | libc::FALLOC_FL_KEEP_SIZE;
@@ -119,21 +127,9 @@ impl Overlay {
                 libc::fallocate(self.file.as_raw_fd(), mode, (place + from) as i64, (to - from) as i64)
             };
         }
-        if self.written.is_empty() {
+        if self.bytes() == 0 {
             self.blocks.clear();
         }
-    }
-
-    fn insert(&mut self, range: Range<u64>) {
-        if !range.is_empty() {
-            self.bytes += range.end - range.start;
-            self.written.insert(range.start, range.end);
-        }
-    }
-
-    fn remove(&mut self, range: Range<u64>) {
-        self.bytes -= range.end - range.start;
-        self.written.remove(&range.start);
     }
 }
 

@@ -52,6 +52,8 @@ impl ErrorLog {
 #[derive(Serialize)]
 struct Report<'a> {
     pid: u32,
+    /// In which that number counts.
+    pid_namespace: Option<u64>,
     #[serde(flatten)]
     stats: &'a Stats,
     memory_in_use: u64,
@@ -70,6 +72,7 @@ impl Tree {
                     dirty_bytes,
                     scratch_bytes,
                     pid: std::process::id(),
+                    pid_namespace: pid_namespace(),
                     stats: &self.engine.shared().stats,
                     memory_in_use: self.engine.memory_in_use() + dirty_bytes,
                 };
@@ -78,4 +81,9 @@ impl Tree {
         };
         text.into_bytes()
     }
+}
+
+/// A number that two processes share just if they have the same numbers for processes.
+pub fn pid_namespace() -> Option<u64> {
+    std::fs::metadata("/proc/self/ns/pid").ok().map(|metadata| std::os::unix::fs::MetadataExt::ino(&metadata))
 }

@@ -1,24 +1,23 @@
 //! Writing to a view's first file. Writes gather in an overlay, which reads of that file consult,
 //! until they are committed to the source or, for scratch, until the mount ends.
+//!
+//! A writer belongs to one generation of its view, so what it accepts is saved to the elements that
+//! the writing handle saw at those offsets, whatever the view has become since.
 
-use std::collections::BTreeMap;
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::time::SystemTime;
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::overlay::Overlay;
+use super::ranges::Ranges;
 use super::{File, Tree};
-use crate::catalog::{Catalog, Resolved};
-use crate::config::{Config, Writable};
-use crate::dtype::Element;
-use crate::engine::{Segments, Stream};
+use crate::engine::{Segments, Stream, Written};
 use crate::error::{Context, ErrorKind};
 use crate::file::Span;
-use crate::store::Location;
-use crate::view::check_writable;
 use crate::{Result, err};
 
 /// Finished bands are committed once they make this much for each thread.
@@ -29,138 +28,124 @@ const BATCHES_AHEAD: u64 = 6;
 /// The right to commit, which one thread has at a time.
 type Turn<'a> = MutexGuard<'a, ()>;
 
-/// By the name of their view.
-pub type Writers = BTreeMap<String, Arc<Writer>>;
-
 pub struct Writer {
-    view: String,
-    /// The type and the shape of each item at mount. Offsets mean nothing with any others.
-    layout: (Element, Vec<Vec<u64>>),
-    /// The last generation that was found to have that layout.
-    suited: AtomicU64,
-    pub is_scratch: bool,
+    pub view: String,
+    pub generation: u64,
+    pub stream: Arc<Stream>,
+    pub pending: Arc<Pending>,
     /// The most that may wait to be committed.
     limit: u64,
+    /// Whether it is known to map one to one.
+    is_checked: AtomicBool,
+}
+
+/// What has been written and is in no source.
+pub struct Pending {
     overlay: RwLock<Overlay>,
-    /// Held from making room until it is filled.
-    writing: Mutex<()>,
-    pub modified: Mutex<SystemTime>,
+    /// For scratch, a digest of the type and shapes that give its offsets their meaning.
+    pub scratch_layout: Option<u64>,
+    /// Bytes of a mapping that could not be accepted. The kernel reports that once, and then takes
+    /// them for saved, so they fail every sync until they are written again.
+    lost: Mutex<Ranges>,
+    modified: Mutex<SystemTime>,
+    /// Whether there have been writes since the last sync.
+    is_dirty: AtomicBool,
 }
 
-/// The part of `memory` that is set aside for data on its way to the sources.
-pub fn reserved_memory(config: &Config, memory: u64) -> u64 {
-    if writing_through(config).next().is_some() { memory / 4 } else { 0 }
-}
-
-fn writing_through(config: &Config) -> impl Iterator<Item = &String> {
-    config
-        .views
-        .iter()
-        .filter(|(_, view)| matches!(view.writable.as_deref(), Some(Writable::Through(true))))
-        .map(|(name, _)| name)
-}
-
-/// A writer for each writable view, once it is known that they can be written.
-pub fn writers(catalog: &Catalog, memory: u64) -> Result<Writers> {
-    let (config, mut writers) = (&catalog.config, BTreeMap::new());
-    // Half is for the overlays, and half for the copy from which a commit is made.
-    let limit = reserved_memory(config, memory) / 2 / writing_through(config).count().max(1) as u64;
-    for (name, writable) in
-        config.views.iter().filter_map(|(name, view)| Some((name, view.writable.as_ref()?)))
-    {
-        let resolved = catalog.get(name, Duration::MAX)?;
-        let overlay = match (&**writable, &config.mount.scratch_dir) {
-            (Writable::Through(false), _) => continue,
-            (Writable::Through(true), _) => Overlay::in_memory()?,
-            (Writable::Scratch(_), Some(folder)) => {
-                folder.with(|folder| Overlay::on_disk(&Location::local_path(folder, &config.folder)))?
-            }
-            (Writable::Scratch(_), None) => writable.with(|_| Overlay::on_disk(&std::env::temp_dir()))?,
-        };
-        let writer = Writer {
-            view: name.clone(),
-            layout: layout_of(&resolved),
-            suited: resolved.generation.into(),
-            is_scratch: matches!(**writable, Writable::Scratch(_)),
-            limit: limit.max(1),
-            overlay: RwLock::new(overlay),
-            writing: Mutex::default(),
-            modified: Mutex::new(resolved.modified),
-        };
-        writers.insert(name.clone(), Arc::new(writer));
+impl Pending {
+    pub fn for_source() -> Result<Self> {
+        Ok(Self::new(Overlay::in_memory()?, None))
     }
-    checked_streams(catalog, &writers, memory)?;
-    Ok(writers)
-}
 
-fn layout_of(view: &Resolved) -> (Element, Vec<Vec<u64>>) {
-    (view.value.element(), view.value.views().iter().map(|item| item.shape().to_vec()).collect())
-}
+    pub fn for_scratch(folder: &Path, layout: u64) -> Result<Self> {
+        Ok(Self::new(Overlay::on_disk(folder)?, Some(layout)))
+    }
 
-/// The streams of the views that write through, as they are now, once it is known that they may.
-/// A view that has lost its source is left out, and holds up no other.
-fn checked_streams<'a>(
-    catalog: &Catalog,
-    writers: &'a Writers,
-    memory: u64,
-) -> Result<BTreeMap<&'a str, Arc<Stream>>> {
-    let through = writers.values().filter(|writer| !writer.is_scratch);
-    let streams = BTreeMap::from_iter(through.filter_map(|it| Some((&*it.view, it.stream(catalog).ok()?))));
-    let views = Vec::from_iter(streams.iter().map(|(name, stream)| (*name, &stream.node)));
-    check_writable(&views, memory).map_err(|(name, error)| {
-        let cure = "write to a plainer view, or set `writable = \"scratch\"` to leave the source alone";
-        let error = error.context(format_args!("view {name:?} cannot be writable")).cure(cure);
-        catalog.config.views[name].writable.iter().fold(error, |error, key| key.blame(error))
-    })?;
-    Ok(streams)
+    fn new(overlay: Overlay, scratch_layout: Option<u64>) -> Self {
+        let (overlay, modified) = (RwLock::new(overlay), Mutex::new(SystemTime::UNIX_EPOCH));
+        Self { overlay, scratch_layout, lost: Mutex::default(), modified, is_dirty: false.into() }
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.overlay.read().bytes()
+    }
+
+    /// The kernel drops a file's pages whenever its mtime moves, so that is done for the first write
+    /// and at the sync, and not for each.
+    fn set_dirty(&self, is_dirty: bool) {
+        if self.is_dirty.swap(is_dirty, Relaxed) != is_dirty {
+            *self.modified.lock() = SystemTime::now();
+        }
+    }
 }
 
 impl Writer {
-    /// The view's stream in this generation, unless its shape or type is no longer that at mount.
-    pub fn stream_of<'a>(&self, view: &'a Resolved) -> Option<&'a Arc<Stream>> {
-        if self.suited.load(Relaxed) != view.generation && layout_of(view) != self.layout {
-            return None;
+    pub fn new(view: &str, generation: u64, stream: &Arc<Stream>, pending: Arc<Pending>, limit: u64) -> Self {
+        Self {
+            view: view.into(),
+            generation,
+            stream: stream.clone(),
+            pending,
+            limit,
+            is_checked: false.into(),
         }
-        self.suited.store(view.generation, Relaxed);
-        view.stream()
     }
 
-    fn stream(&self, catalog: &Catalog) -> Result<Arc<Stream>> {
-        let view = catalog.get(&self.view, Duration::MAX)?;
-        let changed = || {
-            err!("the source of view {:?} has changed its shape or type", self.view)
-                .cure("mount it again to write to it")
-        };
-        self.stream_of(&view).cloned().ok_or_else(changed)
+    pub fn is_scratch(&self) -> bool {
+        self.pending.scratch_layout.is_some()
+    }
+
+    /// Differs between writers whose files hold other bytes over the same stored elements.
+    pub fn edition(&self) -> Option<u64> {
+        self.pending.scratch_layout
+    }
+
+    pub fn is_checked(&self) -> bool {
+        self.is_checked.load(Relaxed)
+    }
+
+    pub fn note_checked(&self) {
+        self.is_checked.store(true, Relaxed);
+    }
+
+    pub fn modified(&self) -> SystemTime {
+        *self.pending.modified.lock()
+    }
+
+    pub fn has_unsaved(&self) -> bool {
+        self.pending.bytes() > 0 || self.pending.lost.lock().total() > 0
     }
 
     pub fn read(&self, tree: &Tree, bytes: Range<u64>) -> Result<Segments> {
-        let overlay = self.overlay.read();
-        let stream = self.stream(&tree.catalog)?;
+        let overlay = self.pending.overlay.read();
         if overlay.overlapping(bytes.clone()).next().is_none() {
-            return tree.engine.read(&stream, bytes);
+            return tree.engine.read(&self.stream, bytes);
         }
         let mut out = vec![0; (bytes.end - bytes.start) as usize];
-        read_over(tree, &stream, &overlay, bytes.start, &mut out)?;
+        self.read_over(tree, &overlay, bytes.start, &mut out)?;
         Ok(Segments(vec![out.into()]))
     }
 
-    fn write(&self, tree: &Tree, at: u64, data: &[u8]) -> Result<()> {
-        *self.modified.lock() = SystemTime::now();
-        if self.is_scratch {
-            return self.overlay.write().write(at, data).context(|| "writing to the scratch file");
-        }
-        let (_writing, most) = (self.writing.lock(), self.limit as usize);
-        for (at, data) in (at..).step_by(most).zip(data.chunks(most)) {
-            let is_over = |limit| self.overlay.read().footprint() + data.len() as u64 > limit;
-            if is_over(self.limit.min(BATCHES_AHEAD * self.batch(tree))) {
-                self.commit_finished_bands(tree, &tree.commits.lock(), at.saturating_sub(1))?;
+    /// One thread at a time may call it, since it makes room and then fills it.
+    pub fn write(&self, tree: &Tree, at: u64, data: &[u8]) -> Result<()> {
+        let overlay = &self.pending.overlay;
+        self.pending.set_dirty(true);
+        if self.is_scratch() {
+            overlay.write().write(at, data).context(|| "writing to the scratch file")?;
+        } else {
+            let most = self.limit as usize;
+            for (at, data) in (at..).step_by(most).zip(data.chunks(most)) {
+                let is_over = |limit| overlay.read().footprint() + data.len() as u64 > limit;
+                if is_over(self.limit.min(BATCHES_AHEAD * self.batch(tree))) {
+                    self.commit_finished_bands(tree, &tree.commits.lock(), at.saturating_sub(1))?;
+                }
+                if is_over(self.limit) {
+                    self.commit_all(tree)?;
+                }
+                overlay.write().write(at, data)?;
             }
-            if is_over(self.limit) {
-                self.flush(tree)?;
-            }
-            self.overlay.write().write(at, data)?;
         }
+        self.pending.lost.lock().remove(at..at + data.len() as u64);
         Ok(())
     }
 
@@ -171,33 +156,47 @@ impl Writer {
     /// Commits the stretch that was written up to `at`, if it makes a batch. The band that it ends
     /// in stays behind, so that its chunks are encoded once.
     fn commit_finished_bands(&self, tree: &Tree, turn: &Turn, at: u64) -> Result<()> {
-        let stretch = self.overlay.read().overlapping(at..at + 1).next();
+        let stretch = self.pending.overlay.read().overlapping(at..at + 1).next();
         let Some(written) = stretch.filter(|written| written.end - written.start >= self.batch(tree)) else {
             return Ok(());
         };
-        let stream = self.stream(&tree.catalog)?;
-        let (size, next) = (stream.element_size(), written.end / stream.element_size());
-        let finished = if next < stream.node.element_count() {
-            stream.node.window(next, 1, stream.node.element_count()).start * size
+        let (node, size) = (&self.stream.node, self.stream.element_size());
+        let next = written.end / size;
+        let finished = if next < node.element_count() {
+            node.window(next, 1, node.element_count()).start * size
         } else {
             written.end
         };
         if finished > written.start { self.commit(tree, turn, written.start..finished) } else { Ok(()) }
     }
 
-    fn flush(&self, tree: &Tree) -> Result<()> {
-        if self.is_scratch || self.overlay.read().bytes() == 0 {
+    pub fn commit_all(&self, tree: &Tree) -> Result<()> {
+        if self.is_scratch() || self.pending.bytes() == 0 {
             return Ok(());
         }
         self.commit(tree, &tree.commits.lock(), 0..u64::MAX)
     }
 
+    /// Commits all that waits, and fails if anything that was written to `bytes` is not saved.
+    pub fn flush(&self, tree: &Tree, bytes: Range<u64>) -> Result<()> {
+        self.pending.set_dirty(false);
+        let committed = self.commit_all(tree);
+        if self.pending.overlay.read().overlapping(bytes.clone()).next().is_some() {
+            committed?;
+        }
+        let lost: u64 = self.pending.lost.lock().overlapping(bytes).map(|lost| lost.end - lost.start).sum();
+        if lost > 0 {
+            let error =
+                err!("{lost} bytes that were written to view {:?} through a mapping were lost", self.view);
+            return Err(error.cure("write them again"));
+        }
+        Ok(())
+    }
+
     /// Saves what has been written within `bytes`. What cannot be saved stays, for the next try.
     fn commit(&self, tree: &Tree, _: &Turn, mut bytes: Range<u64>) -> Result<()> {
         let mut result = Ok(());
-        while !bytes.is_empty() && self.overlay.read().overlapping(bytes.clone()).next().is_some() {
-            // The source may have changed a moment ago, and is never written through an old index.
-            tree.catalog.distrust();
+        while !bytes.is_empty() && self.pending.overlay.read().overlapping(bytes.clone()).next().is_some() {
             let tried = self.commit_some(tree, &bytes);
             let (end, saved) = tried.unwrap_or_else(|error| (bytes.end, Err(error)));
             (bytes.start, result) = (end, result.and(saved));
@@ -208,11 +207,8 @@ impl Writer {
     /// Tries to save the start of `bytes`, and says where that ends and how it went. Writing goes
     /// on meanwhile, and what it touches stays in the overlay.
     fn commit_some(&self, tree: &Tree, bytes: &Range<u64>) -> Result<(u64, Result<()>)> {
-        let stream = checked_streams(&tree.catalog, &tree.writers, tree.memory)?.remove(&*self.view);
-        let Some(stream) = stream else {
-            return Err(self.stream(&tree.catalog).err().unwrap_or_else(|| err!("its source is changing")));
-        };
-        let (size, mut overlay) = (stream.element_size(), self.overlay.write());
+        let size = self.stream.element_size();
+        let mut overlay = self.pending.overlay.write();
         let elements = |written: Range<u64>| {
             written.start.max(bytes.start) / size..written.end.min(bytes.end).div_ceil(size)
         };
@@ -226,38 +222,47 @@ impl Writer {
         let mut data = tree.engine.staging(ranges.iter().map(len).sum())?;
         let mut rest = &mut data[..];
         for range in &ranges {
-            read_over(
-                tree,
-                &stream,
-                &overlay,
-                range.start * size,
-                rest.split_off_mut(..len(range)).unwrap_or_default(),
-            )?;
+            let out = rest.split_off_mut(..len(range)).unwrap_or_default();
+            self.read_over(tree, &overlay, range.start * size, out)?;
         }
-        overlay.copied = Some(ranges[0].start * size..ranges[ranges.len() - 1].end * size);
+        overlay.begin_commit();
         drop(overlay);
 
-        let (end, saved) = tree.engine.write(&stream, &ranges, &data);
-        tree.catalog.distrust();
-        let mut overlay = self.overlay.write();
-        if let Some(copied) = overlay.copied.take().filter(|_| saved.is_ok()) {
-            overlay.forget(copied.start..end * size);
-        }
-        Ok((end * size, saved))
+        let written = tree.engine.write(&self.stream, &ranges, &data);
+        let saved = saved_elements(&ranges, &written);
+        let saved = saved.overlapping(0..u64::MAX).map(|elements| elements.start * size..elements.end * size);
+        self.pending.overlay.write().end_commit(saved);
+        Ok((written.end * size, written.error.map_or(Ok(()), Err)))
+    }
+
+    fn read_over(&self, tree: &Tree, overlay: &Overlay, at: u64, out: &mut [u8]) -> Result<()> {
+        overlay.read(at, out, |gap, out| {
+            out.copy_from_slice(&tree.engine.read(&self.stream, gap)?.into_vec());
+            Ok(())
+        })
     }
 }
 
-fn read_over(tree: &Tree, stream: &Stream, overlay: &Overlay, at: u64, out: &mut [u8]) -> Result<()> {
-    overlay.read(at, out, |gap, out| {
-        out.copy_from_slice(&tree.engine.read(stream, gap)?.into_vec());
-        Ok(())
-    })
+/// Which of the elements in `ranges` a write of them has saved.
+fn saved_elements(ranges: &[Range<u64>], written: &Written) -> Ranges {
+    let (mut saved, mut unsaved, mut place) = (Ranges::default(), Ranges::default(), 0);
+    written.unsaved.iter().for_each(|places| unsaved.add(places.clone()));
+    for range in ranges.iter().take_while(|range| range.start < written.end) {
+        let places = place..place + (range.end.min(written.end) - range.start);
+        let element = |at: u64| range.start + (at.clamp(places.start, places.end) - places.start);
+        saved.add(range.start..element(places.end));
+        unsaved
+            .overlapping(places.clone())
+            .for_each(|lost| saved.remove(element(lost.start)..element(lost.end)));
+        place = places.end;
+    }
+    saved
 }
 
 impl Tree {
     /// Writes as much of `data` as lies within the file, and says how much that is.
     pub fn write(&self, file: &File, offset: u64, data: &[u8]) -> Result<usize> {
-        let writer = file.writer.as_ref().ok_or_else(|| file.refuse_writing())?;
+        let writer = self.check_writable(file)?;
         if offset >= file.size() && !data.is_empty() {
             return Err(
                 err!("{} has a fixed size of {} bytes", file.path, file.size()).of_kind(ErrorKind::NoSpace)
@@ -275,7 +280,7 @@ impl Tree {
         }
         for (data, span) in spans {
             if let Span::Elements(bytes) = span {
-                writer.write(self, bytes.start, data)?;
+                self.accept(writer, bytes.start, data)?;
             }
         }
         Ok(data.len() - rest.len())
@@ -291,26 +296,27 @@ impl Tree {
         }
     }
 
-    /// Once this returns, what was written to the file's view is in its source.
+    /// Once this returns, what was written to the file is in its source.
     pub fn flush(&self, file: &File) -> Result<()> {
-        file.writer.as_ref().map_or(Ok(()), |writer| writer.flush(self))
+        file.written_bytes(0..file.size()).map_or(Ok(()), |(writer, bytes)| writer.flush(self, bytes))
+    }
+}
+
+impl File {
+    /// Notes that the kernel sent these bytes from a mapping, and that they were not accepted.
+    pub fn note_lost(&self, range: Range<u64>) {
+        if let Some((writer, bytes)) = self.written_bytes(range) {
+            writer.pending.lost.lock().add(bytes);
+        }
     }
 
-    /// Tries every view, even after one has failed.
-    pub fn flush_all(&self) -> Result<()> {
-        self.writers.values().map(|writer| writer.flush(self)).fold(Ok(()), Result::and)
+    /// Whether the kernel's pages may hold what the file does not.
+    pub(super) fn has_lost_pages(&self) -> bool {
+        let bytes = self.written_bytes(0..self.size());
+        bytes.is_some_and(|(writer, bytes)| writer.pending.lost.lock().overlapping(bytes).next().is_some())
     }
 
-    pub fn is_writable(&self) -> bool {
-        !self.writers.is_empty()
-    }
-
-    /// Bytes that are in no source: those in scratch, or else those that wait to be committed.
-    pub fn unsaved_bytes(&self, scratch: bool) -> u64 {
-        self.writers
-            .values()
-            .filter(|writer| writer.is_scratch == scratch)
-            .map(|writer| writer.overlay.read().bytes())
-            .sum()
+    fn written_bytes(&self, range: Range<u64>) -> Option<(&Writer, Range<u64>)> {
+        Some((self.writer.as_ref()?, self.content.stream_bytes(range)?))
     }
 }

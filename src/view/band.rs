@@ -52,25 +52,31 @@ impl Node {
     }
 
     fn band(&self, axis: usize, index: u64) -> Range<u64> {
+        self.band_in(axis, index, false)
+    }
+
+    /// `is_widened` says that a join above has made the band wide enough to be worth its files.
+    /// Were each join in a chain to do so, the work would double with each.
+    fn band_in(&self, axis: usize, index: u64, is_widened: bool) -> Range<u64> {
         match &self.step {
             Step::Leaf(leaf) => leaf_band(leaf, axis, index),
-            Step::Convert(inner, _) => inner.band(axis, index),
-            Step::Map { inner, mapping, bands } => bands.find(inner, mapping, axis, index),
+            Step::Convert(inner, _) => inner.band_in(axis, index, is_widened),
+            Step::Map { inner, mapping, bands } => bands.find(inner, mapping, axis, index, is_widened),
             Step::Join(join) if axis == join.axis && join.interleaved => 0..self.shape[axis],
             Step::Join(join) if axis == join.axis => {
                 let (part, extent) = cell_between(&join.edges, index);
-                let band = join.parts[part].band(axis, index - extent.start);
+                let band = join.parts[part].band_in(axis, index - extent.start, is_widened);
                 extent.start + band.start..extent.start + band.end
             }
             Step::Join(join) => {
                 // The parts are nearly always chunked alike, so the one in the middle speaks for all.
                 let part = &join.parts[cell_between(&join.edges, self.shape[join.axis] / 2).0];
-                let row: u64 = part.shape[axis + 1..].iter().product();
-                let rows = row_of(
-                    index,
-                    if self.coded || axis > join.axis { 1 } else { PART_STRETCH.div_ceil(row) },
-                );
-                part.band(axis, rows.start).start..part.band(axis, rows.end.min(self.shape[axis]) - 1).end
+                if is_widened || self.coded || axis > join.axis {
+                    return part.band_in(axis, index, is_widened);
+                }
+                let rows = row_of(index, PART_STRETCH.div_ceil(part.shape[axis + 1..].iter().product()));
+                let last = rows.end.min(self.shape[axis]) - 1;
+                part.band_in(axis, rows.start, true).start..part.band_in(axis, last, true).end
             }
             Step::Reshape(inner) => {
                 let groups = reshape::groups(&self.shape, &inner.shape);
@@ -78,7 +84,7 @@ impl Node {
                 let after = group.new.iter().skip_while(|&&new| new != axis).skip(1);
                 let row: u64 = after.map(|&new| self.shape[new]).product();
                 let old_row: u64 = group.old[1..].iter().map(|&old| inner.shape[old]).product();
-                let band = inner.band(group.old[0], index * row / old_row);
+                let band = inner.band_in(group.old[0], index * row / old_row, is_widened);
                 band.start * old_row / row..(band.end * old_row).div_ceil(row).min(self.shape[axis])
             }
         }
@@ -100,7 +106,14 @@ fn leaf_band(leaf: &Leaf, axis: usize, index: u64) -> Range<u64> {
 }
 
 impl MapBands {
-    fn find(&self, inner: &Node, mapping: &Mapping, axis: usize, position: u64) -> Range<u64> {
+    fn find(
+        &self,
+        inner: &Node,
+        mapping: &Mapping,
+        axis: usize,
+        position: u64,
+        is_widened: bool,
+    ) -> Range<u64> {
         let Some((inner_axis, picks)) = mapping.follower(axis) else { return 0..1 };
         let listed = self.0.get_or_init(|| {
             let axes = mapping.source_axes.iter().enumerate();
@@ -109,7 +122,7 @@ impl MapBands {
         if let Some(edges) = &listed[inner_axis] {
             return cell_between(edges, position).1;
         }
-        let band = inner.band(inner_axis, picks.get(position));
+        let band = inner.band_in(inner_axis, picks.get(position), is_widened);
         let inside = |position| band.contains(&picks.get(position));
         first_where(0..position, inside)..first_where(position..picks.count(), |position| !inside(position))
     }

@@ -1,14 +1,12 @@
 //! One stored array at the foot of a view, and the geometry of its chunks in bytes.
 
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
-use std::time::{Duration, Instant};
+use std::sync::Arc;
 
-use parking_lot::Mutex;
-
+use crate::change::{Located, Tracked};
 use crate::index::chunker::{Frame, Indices};
-use crate::source::{Array, Chunk};
-use crate::{Result, bail, err};
+use crate::source::{Chunk, Encoding};
+use crate::{Result, bail, err, unique_number};
 
 /// Uncompressed data is read in tiles that stay in the processor's cache, or that are worth a request.
 const LOCAL_TILE_BYTES: u64 = 128 << 10;
@@ -17,14 +15,14 @@ const REMOTE_TILE_BYTES: u64 = 1 << 20;
 const MERGED_CHUNK_BYTES: u64 = 256 << 10;
 /// How far a compressed file may go on after its elements, where that is allowed.
 const TRAILING_BYTES: u64 = 1 << 20;
-const REMOTE_ANCHOR_INTERVAL: Duration = Duration::from_secs(1);
 
 pub struct Leaf {
-    /// Never reused, so a cache keyed by it holds nothing from an earlier generation.
     pub id: u64,
     /// Its file and dataset, for messages.
     pub name: String,
-    pub array: Array,
+    /// As it was when this was made. It may have grown since.
+    pub array: Arc<Encoding>,
+    pub tracked: Arc<Tracked>,
     /// The shape of what is read in one go: a compressed chunk, or a part of an uncompressed one.
     pub tile: Vec<u64>,
     /// The room that one tile needs once it is loaded.
@@ -32,15 +30,12 @@ pub struct Leaf {
     /// The same for a whole chunk.
     pub chunk_bytes: u64,
     pub remote: bool,
-    anchor_checked: Mutex<Instant>,
 }
 
 impl Leaf {
-    pub fn new(name: String, array: Array) -> Self {
-        static IDS: AtomicU64 = AtomicU64::new(0);
-        let (id, anchor_checked) = (IDS.fetch_add(1, Relaxed), Mutex::new(Instant::now()));
-        let (tile, remote) = (array.grid.max_chunk_shape(), array.anchor.store().is_remote());
-        let mut leaf = Self { id, name, array, tile, tile_bytes: 0, chunk_bytes: 0, remote, anchor_checked };
+    pub fn new(name: String, array: Arc<Encoding>, tracked: Arc<Tracked>) -> Self {
+        let (id, tile, remote) = (unique_number(), array.grid.max_chunk_shape(), array.remote);
+        let mut leaf = Self { id, name, array, tracked, tile, tile_bytes: 0, chunk_bytes: 0, remote };
         let strides = leaf.strides(&leaf.tile);
         let around =
             leaf.array.layout.header_bytes + if leaf.array.layout.trailing { TRAILING_BYTES } else { 0 };
@@ -69,12 +64,12 @@ impl Leaf {
     /// Whether its chunks are read whole, so that one request can take in several.
     pub fn is_fetched_whole(&self) -> bool {
         let is_small = self.remote && self.chunk_bytes <= MERGED_CHUNK_BYTES;
-        self.is_coded() || (is_small && self.array.chunks.is_packed() && !self.is_unchunked())
+        self.is_coded() || (is_small && self.array.is_packed && !self.is_unchunked())
     }
 
     /// Whether a write changes bytes of a larger file, and does not replace a chunk's own.
     pub fn is_written_in_place(&self) -> bool {
-        !self.is_coded() && self.array.chunks.is_packed()
+        !self.is_coded() && self.array.is_packed
     }
 
     /// Bytes from one index to the next on each axis, in a chunk of this shape.
@@ -151,27 +146,14 @@ impl Leaf {
         self.array.grid.axes.iter().zip(chunk).map(|(axis, &n)| axis.extent(n))
     }
 
-    /// Whether reading this chunk shows by itself that the metadata is unchanged.
-    pub fn is_vouched_for_by(&self, chunk: &Chunk) -> bool {
-        matches!(chunk, Chunk::Part { object, .. } if object.is_same(&self.array.anchor))
-    }
-
-    /// Fails if the array's metadata has changed or gone. Call it after reading chunks: only then
-    /// is it known that they were read under the right description, and that absent ones are fill.
-    pub fn check_anchor(&self) -> Result<()> {
-        if !self.array.anchor.location().is_remote() {
-            return self.array.anchor.check_unchanged();
+    pub fn locate(&self, chunk: Indices) -> Result<Located> {
+        let mut located = self.tracked.locate(chunk)?;
+        let has_no_chunks = located.own_file().is_none() && self.is_unchunked();
+        // What has been appended since is no part of it.
+        if let (Chunk::Part { bytes, .. }, true) = (&mut located.chunk, has_no_chunks) {
+            bytes.end = bytes.end.min(bytes.start + self.chunk_bytes);
         }
-        // A request after every chunk would halve the speed, so only a suspect one gets its own.
-        let due =
-            self.array.anchor.store().suspected().max(Instant::now().checked_sub(REMOTE_ANCHOR_INTERVAL));
-        let mut checked = self.anchor_checked.lock();
-        if due > Some(*checked) {
-            let now = Instant::now();
-            self.array.anchor.check_unchanged()?;
-            *checked = now;
-        }
-        Ok(())
+        Ok(located)
     }
 
     /// `axes` gives the stored length of each axis, and how much of that is padding in front.

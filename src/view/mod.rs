@@ -3,11 +3,13 @@
 mod band;
 mod chunking;
 mod coordinates;
+mod footing;
 mod index_file;
 mod join;
 mod leaf;
 mod node;
 mod packing;
+mod parts;
 mod plan;
 mod reach;
 mod runs;
@@ -21,8 +23,10 @@ use std::sync::Arc;
 pub use self::chunking::Chunking;
 use self::coordinates::Coordinates;
 pub use self::coordinates::{Ends, Spacing};
+pub use self::footing::Footing;
 pub use self::leaf::Leaf;
 pub use self::node::{Node, Step};
+pub use self::parts::{Findings, Parts};
 pub use self::plan::{BYTES_PER_ENTRY, Cut, Load, Plan, TileId, Transfer};
 pub use self::runs::{ChunkRun, chunk_runs};
 pub use self::sources::resolve_source;
@@ -30,12 +34,11 @@ pub use self::steps::resolve_view;
 pub use self::writable::check_writable;
 use crate::config::{AxisName, suggest};
 use crate::dtype::Element;
-use crate::engine::Engine;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::slice::Axis;
 use crate::index::{c_strides, checked_len};
-use crate::source::Attributes;
-use crate::store::Store;
+use crate::source::{Attributes, meaning};
+use crate::store::{Charge, Store};
 use crate::{Result, ensure, err};
 
 /// An array, with what is known about it.
@@ -66,22 +69,15 @@ pub struct Surroundings<'a> {
     pub store: &'a Store,
     /// Where relative paths start.
     pub folder: &'a std::path::Path,
-    pub memory: u64,
-    /// Reads coordinates.
-    pub engine: &'a Arc<Engine>,
+    /// Pays for the lists and items that the result holds.
+    pub charge: &'a Charge,
 }
 
 impl Surroundings<'_> {
     /// Unlike the items of a split view, ragged ones are each described in memory.
-    fn check_room_for_items(self, count: u64) -> Result<()> {
+    fn charge_for_items(self, count: u64) -> Result<()> {
         const ITEM_BYTES: u64 = 512;
-        const OUTSIDE_THE_BUDGET: u64 = 32 << 20;
-        let most = self.memory.saturating_add(OUTSIDE_THE_BUDGET) / ITEM_BYTES;
-        if count > most {
-            return Err(err!("{count} ragged items are more than the {most} that `memory` has room for")
-                .cure("raise `memory` under [mount]"));
-        }
-        Ok(())
+        self.charge.add(count.saturating_mul(ITEM_BYTES), &format!("{count} ragged items"))
     }
 }
 
@@ -156,7 +152,7 @@ impl View {
             mapping.source_axes.iter().zip(self.shape()).all(|(axis, &len)| axis.picks.is_all(len));
         let mut view = Self { dims, coordinates, parts, node: self.node.mapped(mapping), ..self.clone() };
         if !is_whole {
-            view.forget_attributes(&[packing::ACTUAL_RANGE]);
+            view.forget_attributes(&[meaning::ACTUAL_RANGE]);
         }
         Ok(view)
     }

@@ -7,6 +7,7 @@ use super::leaf::Leaf;
 use crate::dtype::{Conversion, Element};
 use crate::index::mapping::Mapping;
 use crate::index::run::edges_of;
+use crate::store::Fetchers;
 
 pub struct Node {
     pub shape: Vec<u64>,
@@ -14,8 +15,8 @@ pub struct Node {
     pub step: Step,
     /// Whether any array beneath it is compressed.
     pub coded: bool,
-    /// Whether any array beneath it is remote.
-    pub remote: bool,
+    /// If any array beneath it is remote, the threads of the first such source.
+    pub fetchers: Option<Arc<Fetchers>>,
 }
 
 pub enum Step {
@@ -36,11 +37,10 @@ pub struct Join {
 
 impl Node {
     /// A stored array, as little-endian elements.
-    pub fn leaf(leaf: Leaf) -> Arc<Self> {
+    pub fn leaf(leaf: Arc<Leaf>) -> Arc<Self> {
         let (shape, dtype) = (leaf.array.grid.shape(), leaf.array.dtype);
-        let (coded, remote) = (leaf.is_coded(), leaf.remote);
-        let node =
-            Arc::new(Self { shape, element: dtype.element, coded, remote, step: Step::Leaf(Arc::new(leaf)) });
+        let (coded, fetchers) = (leaf.is_coded(), leaf.remote.then(|| leaf.tracked.store.fetchers().clone()));
+        let node = Arc::new(Self { shape, element: dtype.element, coded, fetchers, step: Step::Leaf(leaf) });
         if dtype.big_endian { node.converted(Conversion::Swap(dtype.element)) } else { node }
     }
 
@@ -52,13 +52,14 @@ impl Node {
         let edges = edges_of(parts.iter().map(|part| part.shape[axis]));
         let mut shape = parts[0].shape.clone();
         shape[axis] = edges[parts.len()];
-        let (coded, remote) = (parts.iter().any(|part| part.coded), parts.iter().any(|part| part.remote));
+        let coded = parts.iter().any(|part| part.coded);
+        let fetchers = parts.iter().find_map(|part| part.fetchers.clone());
         let element = parts[0].element;
         Arc::new(Self {
             shape,
             element,
             coded,
-            remote,
+            fetchers,
             step: Step::Join(Join { axis, parts, edges, interleaved }),
         })
     }
@@ -98,6 +99,10 @@ impl Node {
         if let Step::Reshape(inner) = &self.step { inner } else { self }
     }
 
+    pub fn is_remote(&self) -> bool {
+        self.fetchers.is_some()
+    }
+
     pub fn element_count(&self) -> u64 {
         self.shape.iter().product()
     }
@@ -107,6 +112,6 @@ impl Node {
     }
 
     fn above(&self, shape: Vec<u64>, element: Element, step: Step) -> Arc<Self> {
-        Arc::new(Self { shape, element, step, coded: self.coded, remote: self.remote })
+        Arc::new(Self { shape, element, step, coded: self.coded, fetchers: self.fetchers.clone() })
     }
 }

@@ -120,6 +120,11 @@ impl Plan {
         }
     }
 
+    /// One may come more than once.
+    pub fn leaves(&self) -> impl Iterator<Item = &Arc<Leaf>> {
+        self.parts.iter().map(|part| &part.leaf)
+    }
+
     pub fn load_count(&self) -> usize {
         self.loads.len()
     }
@@ -145,6 +150,11 @@ impl<'a> Load<'a> {
 
     pub fn tile(self) -> TileId {
         self.entries[0].tile
+    }
+
+    /// Names its tile for as long as the stored array is the same one, however it grows.
+    pub fn cache_key(self) -> TileId {
+        (self.leaf().tracked.id, self.tile().1)
     }
 
     pub fn chunk(self) -> Indices {

@@ -3,6 +3,7 @@
 use std::cell::RefCell;
 use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
+use std::sync::Arc;
 
 use super::index_file::IndexFile;
 use super::{Surroundings, Value, View};
@@ -44,7 +45,7 @@ impl<'a> Selector<'a> {
             match self.take(first, Axis { number: 0, name: Some("items"), len: views.len() as u64 })? {
                 Take::Index(index) => Value::Array(views[index as usize].clone()),
                 Take::Picks(picks) => {
-                    self.surroundings.map_or(Ok(()), |it| it.check_room_for_items(picks.count()))?;
+                    self.charge(picks.count().saturating_mul(size_of::<View>() as u64), "the items picked")?;
                     Value::Ragged(
                         *element,
                         (0..picks.count()).map(|n| views[picks.get(n) as usize].clone()).collect(),
@@ -130,7 +131,7 @@ impl<'a> Selector<'a> {
                     "{reference} must hold a row of integers for each point"
                 );
                 let width = file.shape.get(1).map_or(1, |&width| width.max(1) as usize);
-                file.values.chunks(width).enumerate().map(offset).collect::<Result<_>>()?
+                self.table(file.values.chunks(width).enumerate().map(offset), reference)?
             }
         };
         at_offsets(view, Picks::Table(offsets))
@@ -142,7 +143,7 @@ impl<'a> Selector<'a> {
             Item::Entry(range) => Take::Picks(range.picks(axis)?),
             Item::List(entries) => Take::Picks(Entry::chain(entries, axis)?),
             Item::File(reference) => {
-                Take::Picks(listed(&*self.file(reference)?, axis).context(|| reference)?)
+                Take::Picks(self.listed(&*self.file(reference)?, axis).context(|| reference)?)
             }
             Item::Ellipsis => Take::Picks(Picks::all(axis.len)),
             Item::NewAxis => Take::NewAxis,
@@ -158,25 +159,40 @@ impl<'a> Selector<'a> {
         self.files.borrow_mut().insert(reference.into(), file.clone());
         Ok(file)
     }
-}
 
-fn listed(file: &IndexFile, axis: Axis) -> Result<Picks> {
-    ensure!(file.shape.len() == 1, "it has the shape {:?}, and a list of indices has one axis", file.shape);
-    if !file.is_mask {
-        return file
-            .values
-            .iter()
-            .map(|&index| axis.index(index.into()))
-            .collect::<Result<_>>()
-            .map(Picks::Table);
+    fn listed(&self, file: &IndexFile, axis: Axis) -> Result<Picks> {
+        ensure!(
+            file.shape.len() == 1,
+            "it has the shape {:?}, and a list of indices has one axis",
+            file.shape
+        );
+        if !file.is_mask {
+            let indices = file.values.iter().map(|&index| axis.index(index.into()));
+            return self.table(indices, "its indices").map(Picks::Table);
+        }
+        ensure!(
+            file.shape[0] == axis.len,
+            "the mask has {} elements, and {axis} has {}",
+            file.shape[0],
+            axis.len
+        );
+        self.charge(Picks::footprint_of_runs(&file.runs), "the mask")?;
+        Ok(Picks::of_runs(&file.runs))
     }
-    ensure!(
-        file.shape[0] == axis.len,
-        "the mask has {} elements, and {axis} has {}",
-        file.shape[0],
-        axis.len
-    );
-    Ok(Picks::Table((0..axis.len).filter(|&index| file.values[index as usize] != 0).collect()))
+
+    /// Collects indices with no second copy of them.
+    fn table(&self, indices: impl ExactSizeIterator<Item = Result<u64>>, what: &str) -> Result<Arc<[u64]>> {
+        self.charge(8 * indices.len() as u64, what)?;
+        let mut table: Arc<[u64]> = std::iter::repeat_n(0, indices.len()).collect();
+        for (place, index) in Arc::make_mut(&mut table).iter_mut().zip(indices) {
+            *place = index?;
+        }
+        Ok(table)
+    }
+
+    fn charge(&self, bytes: u64, what: &str) -> Result<()> {
+        self.surroundings.map_or(Ok(()), |it| it.charge.add(bytes, what))
+    }
 }
 
 pub fn section(view: &View, text: &str) -> Result<View> {

@@ -1,7 +1,6 @@
 //! A view's declaration, applied step by step to its sources.
 
 use super::join::Joining;
-use super::packing::{PACKING_ATTRIBUTES, RANGE_ATTRIBUTES};
 use super::select::{self, Selector};
 use super::{Surroundings, Value, View};
 use crate::config::{At, Axes, Scalar, Slice, ViewDecl};
@@ -11,6 +10,7 @@ use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::index::slice::{Item, parse_slice};
 use crate::index::{checked_len, complete_shape};
+use crate::source::meaning::{PACKING_ATTRIBUTES, RANGE_ATTRIBUTES};
 use crate::{Result, bail, ensure, err, present_keys};
 
 /// `inputs` are the values of the names in the view's `source`.
@@ -44,6 +44,7 @@ pub fn resolve_view(decl: &ViewDecl, inputs: &[&Value], surroundings: Surroundin
     Ok(match value {
         Value::Array(view) => Value::Array(finish(&view)?),
         Value::Ragged(_, views) => {
+            surroundings.charge_for_items(views.len() as u64)?;
             let views =
                 views.iter().enumerate().map(|(n, view)| finish(view).context(|| format!("item {n}")));
             Value::Ragged(cast.to, views.collect::<Result<_>>()?)

@@ -13,7 +13,7 @@ use crate::error::Context;
 use crate::index::overlap::find_overlap;
 use crate::index::selection::{Allowance, Selection};
 use crate::source::Chunk;
-use crate::store::FileId;
+use crate::store::{FileId, check_chunks_are_apart};
 use crate::{Error, Result, bail, ensure, err};
 
 /// The lines that all the writable views' selections may have together, and that may be compared.
@@ -112,8 +112,14 @@ fn place_of(leaf: &Leaf, memory: u64) -> Result<(FileId, Range<u64>)> {
         ByteSize(leaf.chunk_bytes)
     );
     let first = vec![0; leaf.tile.len()];
-    match leaf.array.chunks.locate(&first)? {
-        Chunk::File(location) => Ok((location.writable_name()?, leaf.array.layout.header_bytes..u64::MAX)),
+    match leaf.locate(first[..].into())?.chunk {
+        Chunk::File(location) => {
+            let counts = leaf.array.grid.axes.iter().map(|axis| axis.chunk_count().saturating_sub(1));
+            if let Some(last) = leaf.tracked.placement().chunks.file(&Vec::from_iter(counts)) {
+                check_chunks_are_apart(&location, &last)?;
+            }
+            Ok((location.writable_name()?, leaf.array.layout.header_bytes..u64::MAX))
+        }
         Chunk::Part { object, bytes, .. } => {
             let (frame, len) = leaf.padded_frame(&first);
             Ok((object.location().writable_file()?, bytes.start + frame.offset..bytes.start + len))

@@ -5,6 +5,7 @@ use std::ops::Range;
 use std::os::unix::fs::symlink;
 use std::path::Path;
 
+use arrayfs::change::Tracked;
 use arrayfs::engine::{Engine, Stream};
 use arrayfs::index::grid::Grid;
 use arrayfs::source::{Array, Chunk, ChunkIndex};
@@ -150,7 +151,11 @@ fn a_panic_fails_its_own_read_and_leaks_nothing() {
     let anchor = Store::new(engine.shared()).stat(&Location::Local(folder.path(""))).unwrap().unwrap();
     let grid = Grid::regular(&[16 * CHUNK], &[CHUNK]).unwrap();
     let array = Array::new(&anchor, "u1".parse().unwrap(), grid, Mined).unwrap();
-    let stream = Stream::new(Node::leaf(Leaf::new("mined".into(), array)));
+    let (placement, ..) = array.into_parts();
+    let encoding = placement.encoding.clone();
+    let tracked =
+        Tracked::new(placement, Box::new(|| unreachable!("it never changes")), engine.timeline(), None);
+    let stream = Stream::new(Node::leaf(Leaf::new("mined".into(), encoding, tracked).into()));
     for chunk in (0..16).cycle().take(160) {
         match engine.read(&stream, chunk * CHUNK..(chunk + 1) * CHUNK) {
             Ok(read) => assert!(chunk != 9 && read.into_vec() == [chunk as u8; CHUNK as usize]),

@@ -115,8 +115,8 @@ fn an_open_file_never_reads_a_rewritten_source_by_its_old_layout() {
     // Both keep the names and the sizes of their files.
     folder.write_zarr("same.zarr", &[256, 256], &[64, 64], &values);
     folder.write_npy("other.npy", "<f4", &[256, 256], &values);
-    same.iter().for_each(|file| assert!(file.read(0..4 << 16).unwrap() == bytes_of(&values)));
-    other.iter().for_each(|file| assert_eq!(errno(file.read(0..4096)), Some(libc::EIO)));
+    same.iter().chain(&other).for_each(|file| assert_eq!(errno(file.read(0..4096)), Some(libc::EIO)));
+    assert!(mount.read("same.bin") == bytes_of(&values));
 }
 
 #[test]

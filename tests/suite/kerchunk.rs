@@ -57,7 +57,7 @@ fn chunk(array: &Array, number: u64) -> Result<String> {
     let bytes = match array.chunks.locate(&[number])? {
         Chunk::Inline(bytes) => bytes.to_vec(),
         Chunk::Part { object, bytes, .. } => object.read(bytes.start, bytes.end - bytes.start)?,
-        Chunk::Absent => b"absent".into(),
+        Chunk::Absent | Chunk::AbsentFrom { .. } => b"absent".into(),
         Chunk::File(file) => panic!("the absence of {file} would pass for fill"),
     };
     Ok(String::from_utf8(bytes).unwrap())

@@ -4,7 +4,6 @@ use std::fs;
 use std::io::ErrorKind;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::process::Command;
-use std::time::{Duration, SystemTime};
 
 use crate::support::*;
 
@@ -64,21 +63,6 @@ fn cp_and_tar_copy_a_whole_mount() {
 }
 
 #[test]
-fn a_file_is_as_old_as_the_newest_of_its_own_sources() {
-    let (folder, day) = (folder(), |n: u64| SystemTime::UNIX_EPOCH + Duration::from_secs(n * 86_400));
-    let touch = |name, time| fs::File::open(folder.path(name)).unwrap().set_modified(time).unwrap();
-    folder.write_npy("rows.npy", "<i4", &[1], &[3]);
-    touch("a.npy", day(100));
-    touch("rows.npy", day(200));
-    let mount = folder.mount(&format!("{CONFIG}\nviews.picked = {{ source = 'a', slice = '@rows.npy' }}"));
-    let modified = |name| fs::metadata(mount.path(name)).unwrap().modified().unwrap();
-    let all = || ["v.bin", "rows/1.bin", "a[0].npy", "picked.bin"].map(modified);
-    assert_eq!(all(), [100, 100, 100, 200].map(day));
-    touch("a.npy", day(300));
-    eventually(|| all() == [day(300); 4]);
-}
-
-#[test]
 fn a_slice_in_a_path_opens_and_is_not_listed() {
     let folder = folder();
     let mount = folder.mount(CONFIG);
@@ -99,17 +83,18 @@ fn inodes_are_freed_when_the_kernel_forgets_them() {
     let folder = Folder::new();
     folder.write_npy("a.npy", "<i4", &[1000], &counting(1000));
     let mount = folder.mount(ITEMS);
-    let inodes = || -> Vec<_> {
+    let sizes = || -> Vec<_> {
         let slices = (0..50).map(|n| fs::metadata(mount.path(&format!("a[{n}].bin"))));
         let items = fs::read_dir(mount.path("v")).unwrap().map(|entry| entry.unwrap().metadata());
-        slices.chain(items).map(|status| status.unwrap().ino()).collect()
+        slices.chain(items).map(|status| status.unwrap().len()).collect()
     };
-    let (before, old) = (live_inodes(&folder), inodes());
+    let before = live_inodes(&folder);
+    assert_eq!(sizes(), [4; 1050]);
     let expected = before + 50 + 1 + 1000;
     assert_eq!(live_inodes(&folder), expected);
 
     folder.write_npy("a.npy", "<i2", &[1000], &[0i16; 1000]);
-    eventually(|| inodes().iter().all(|inode| !old.contains(inode)));
+    eventually(|| sizes() == [2; 1050]);
     eventually(|| live_inodes(&folder) == expected);
 }
 

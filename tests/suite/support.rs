@@ -212,6 +212,9 @@ pub trait Files {
 
     fn stat(&self, name: &str) -> u64;
 
+    /// Moves the clock by which changes are checked.
+    fn pass_seconds(&self, seconds: u64);
+
     fn bytes(&self, path: &str) -> Vec<u8> {
         self.try_bytes(path).unwrap()
     }
@@ -226,6 +229,10 @@ pub trait Files {
 }
 
 impl Files for Tree {
+    fn pass_seconds(&self, seconds: u64) {
+        self.engine.shared().clock.advance(Duration::from_secs(seconds));
+    }
+
     fn try_bytes(&self, path: &str) -> Result<Vec<u8>> {
         let (file, mut bytes) = (self.open(path)?, Vec::new());
         while (bytes.len() as u64) < file.size() {

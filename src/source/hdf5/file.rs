@@ -8,11 +8,13 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use crate::error::Context;
-use crate::store::{Object, Part};
+use crate::store::{Object, Part, Scrutiny};
 use crate::{Error, Result, bail, ensure, err};
 
 const SIGNATURE: [u8; 8] = *b"\x89HDF\r\n\x1a\n";
 const MAX_SUPERBLOCK_BYTES: u64 = 100;
+/// The flag that a single-writer, multiple-reader (SWMR) writer sets.
+const SHARED_WRITING: u8 = 4;
 pub const CHECKSUM_BYTES: u64 = 4;
 
 /// The most that one piece of metadata may take, with all that it points to.
@@ -63,7 +65,7 @@ impl File {
         let mut parts: Vec<Part> =
             probes.iter_mut().map(|(offset, bytes)| (*offset, &mut bytes[..])).collect();
         if !parts.is_empty() {
-            self.object.read_parts(&mut parts)?;
+            self.object.read_parts(&mut parts, Scrutiny::Stamp)?;
         }
         Ok(probes.iter().find(|(_, bytes)| *bytes == SIGNATURE).map(|(offset, _)| *offset))
     }
@@ -93,6 +95,10 @@ impl File {
             self.extension = extension;
         }
         self.root = fields.defined_address()?;
+        // A writer that lets others read meanwhile states room that it has yet to fill.
+        if version == 3 && bytes[11] & SHARED_WRITING != 0 {
+            return Ok(0);
+        }
         // The stated base differs from the real one where a user block was added or cut off later.
         Ok(end.saturating_sub(stated_base))
     }

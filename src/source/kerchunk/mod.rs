@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use serde_json::Value;
 
 use self::references::{Reference, References};
-use super::{Array, Chunk, Container, zarr};
+use super::{Array, Chunk, ChunkIndex, Container, zarr};
 use crate::error::Context;
 use crate::store::{Allowed, Location, Object, RemoteOptions, Store};
 use crate::{Result, ensure, err};
@@ -34,7 +34,10 @@ pub fn open(
     let (location, size) = (file.location(), file.size());
     ensure!(!file.is_folder(), "{location} is a folder, and references in Parquet are not supported");
     ensure!(size <= MAX_FILE_LEN, "{location} has {size} bytes, past the limit of {MAX_FILE_LEN}");
-    let references = Arc::new(References::parse(&file.read(0, size)?).context(|| location)?);
+    let resident = &file.store().shared().resident;
+    let _text = resident.charge(size, "its text").context(|| location)?;
+    let references = References::parse(&file.read_unchanged(0, size)?, resident.empty_charge());
+    let references = Arc::new(references.context(|| location)?);
     Ok(Kerchunk { file: file.clone(), references, allowed: Allowed::new(location, allow, base, options)? })
 }
 
@@ -62,7 +65,13 @@ impl Kerchunk {
     fn array_at(&self, prefix: String) -> Result<Array> {
         let keys = Keys { targets: self.targets(&prefix)?, references: self.references.clone(), prefix };
         let (zarray, zattrs) = (keys.json(".zarray")?, keys.json(".zattrs")?);
-        let mut array = zarr::array_v2(&self.file, &zarray, &zattrs, move |key| keys.locate(key))?;
+        let is_remote = keys.targets.values().any(|target| target.location.is_remote());
+        let local = keys.targets.values().filter(|target| !target.location.is_remote());
+        let identities =
+            local.map(|target| Ok(target.object()?.stamp().identity)).collect::<Result<Vec<_>>>()?;
+        let mut array = zarr::array_v2(&self.file, &zarray, &zattrs, |form| Chunks { form, keys })?;
+        array.identities.extend(identities);
+        array.remote |= is_remote;
         array.read_only = Some("it is made of kerchunk references");
         Ok(array)
     }
@@ -80,7 +89,7 @@ impl Kerchunk {
             let location = self.allowed.resolve(&self.references.url(file)?)?;
             let target = Target { store: self.file.store().clone(), location, object: Mutex::default() };
             if target.location.is_remote() {
-                target.store.expect_remote();
+                target.store.note_unseen_files();
             } else {
                 target.object()?.check_holds(0, end)?;
             }
@@ -97,9 +106,31 @@ struct Keys {
     targets: BTreeMap<usize, Target>,
 }
 
+struct Chunks {
+    form: zarr::Keys,
+    keys: Keys,
+}
+
+impl ChunkIndex for Chunks {
+    fn locate(&self, chunk: &[u64]) -> Result<Chunk> {
+        self.keys.locate(&self.form.of(chunk))
+    }
+
+    fn file(&self, chunk: &[u64]) -> Option<Location> {
+        match self.keys.reference(&self.form.of(chunk))? {
+            Reference::Part { file, .. } => Some(self.keys.targets[file].location.clone()),
+            Reference::Inline(_) => None,
+        }
+    }
+}
+
 impl Keys {
+    fn reference(&self, key: &str) -> Option<&Reference> {
+        self.references.get(&format!("{}{key}", self.prefix))
+    }
+
     fn locate(&self, key: &str) -> Result<Chunk> {
-        Ok(match self.references.get(&format!("{}{key}", self.prefix)) {
+        Ok(match self.reference(key) {
             None => Chunk::Absent,
             Some(Reference::Inline(bytes)) => Chunk::Inline(bytes.clone()),
             // Never `Chunk::File`, whose absence would mean fill.
@@ -124,7 +155,7 @@ impl Keys {
                 );
                 zarr::parse_json(&object.read(bytes.start, len)?)
             }
-            Chunk::Absent | Chunk::File(_) => Ok(Value::Null),
+            _ => Ok(Value::Null),
         }
         .context(|| format!("{}{key}", self.prefix))
     }

@@ -11,9 +11,13 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, Visitor};
 use serde_json::Value;
 
 use crate::error::Context;
+use crate::store::Charge;
 use crate::{Error, Result, bail, ensure, err};
 
 const MAX_URL_LEN: usize = 1 << 16;
+/// What a key and a file take in memory, besides their text.
+const KEY_BYTES: usize = 112;
+const FILE_BYTES: usize = 512;
 
 pub enum Reference {
     Inline(Arc<[u8]>),
@@ -24,20 +28,21 @@ pub enum Reference {
     },
 }
 
-#[derive(Default)]
 pub struct References {
     by_key: BTreeMap<Box<str>, Reference>,
     urls: Vec<Arc<str>>,
     url_numbers: HashMap<Arc<str>, usize>,
     templates: Value,
+    charge: Charge,
 }
 
 impl References {
-    pub fn parse(json: &[u8]) -> Result<Self> {
-        let mut references = Self::default();
+    pub fn parse(json: &[u8], charge: Charge) -> Result<Self> {
+        let (by_key, urls, url_numbers, templates) = <_>::default();
+        let mut references = Self { by_key, urls, url_numbers, templates, charge };
         let mut reader = serde_json::Deserializer::from_slice(json);
         let read = references.deserialize(&mut reader).and_then(|()| reader.end());
-        read.map_err(|error| err!("these are not sound kerchunk references: {error}"))?;
+        read.map_err(|error| err!("cannot read these kerchunk references: {error}"))?;
         let has = |name| references.by_key.keys().any(|key| key.rsplit('/').next() == Some(name));
         ensure!(has(".zarray") || !has("zarr.json"), "references to Zarr version 3 are not supported");
         Ok(references)
@@ -74,7 +79,10 @@ impl References {
             "templates" => self.templates = value,
             "gen" => ensure!(value.as_array().is_some_and(Vec::is_empty), "generated keys are not supported"),
             _ => {
-                let reference = self.reference(value)?;
+                let (known_urls, reference) = (self.urls.len(), self.reference(value)?);
+                let inline = if let Reference::Inline(bytes) = &reference { bytes.len() } else { 0 };
+                let new_url = self.urls.get(known_urls).map_or(0, |url| FILE_BYTES + 3 * url.len());
+                self.charge.add((KEY_BYTES + key.len() + inline + new_url) as u64, "these references")?;
                 self.by_key.insert(key.into(), reference);
             }
         }

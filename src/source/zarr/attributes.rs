@@ -30,7 +30,7 @@ pub fn typed(value: &Value, element: Element) -> Option<Attribute> {
         }
         number => fill::as_stored(number, element)?,
     };
-    Some(Attribute { value, element: Some(element) })
+    Some(Attribute::typed(value, element))
 }
 
 /// In version 3, xarray writes a float marker as the base64 of a little-endian float64.

@@ -19,12 +19,6 @@ pub struct Files {
     pub keys: Keys,
 }
 
-/// Chunks that a function finds by their keys.
-pub struct Lookup<F> {
-    pub keys: Keys,
-    pub locate: F,
-}
-
 impl Keys {
     pub fn new(is_prefixed: bool, separator: Option<&str>) -> Result<Self> {
         let separator = match separator {
@@ -36,7 +30,7 @@ impl Keys {
         Ok(Self { is_prefixed, separator })
     }
 
-    fn of(self, chunk: &[u64]) -> String {
+    pub fn of(self, chunk: &[u64]) -> String {
         let mut key = String::from(if self.is_prefixed { "c" } else { "" });
         for index in chunk {
             key.extend((!key.is_empty()).then_some(self.separator));
@@ -60,10 +54,12 @@ impl ChunkIndex for Files {
     fn is_packed(&self) -> bool {
         false
     }
-}
 
-impl<F: Fn(&str) -> Result<Chunk> + Send + Sync> ChunkIndex for Lookup<F> {
-    fn locate(&self, chunk: &[u64]) -> Result<Chunk> {
-        (self.locate)(&self.keys.of(chunk))
+    fn is_in_anchor(&self) -> bool {
+        false
+    }
+
+    fn file(&self, chunk: &[u64]) -> Option<Location> {
+        Some(self.location(chunk))
     }
 }

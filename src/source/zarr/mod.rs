@@ -15,10 +15,11 @@ use std::sync::Arc;
 use serde_json::{Map, Value};
 
 pub use self::json::parse as parse_json;
-use super::{Array, Chunk, Container};
+pub use self::keys::Keys;
+use super::{Array, ChunkIndex, Container};
 use crate::Result;
 use crate::error::{Context, ErrorKind};
-use crate::store::{Location, Object, Store};
+use crate::store::{Location, Object, Observation, Store};
 
 const MAX_DOCUMENT_LEN: u64 = 256 << 20;
 
@@ -92,16 +93,15 @@ pub fn open(store: &Store, folder: &Location) -> Result<Option<Zarr>> {
 }
 
 /// The version 2 array with this `.zarray` and `.zattrs` (or null), whose chunks lie elsewhere
-/// than in a folder. `locate` finds one by its key, such as `0.3`.
-pub fn array_v2(
+/// than in a folder. `chunks` makes their index from the form of their keys.
+pub fn array_v2<C: ChunkIndex + 'static>(
     anchor: &Object,
     zarray: &Value,
     zattrs: &Value,
-    locate: impl Fn(&str) -> Result<Chunk> + Send + Sync + 'static,
+    chunks: impl FnOnce(Keys) -> C,
 ) -> Result<Array> {
     let metadata = v2::Metadata::parse(zarray)?;
-    let chunks = keys::Lookup { keys: metadata.keys()?, locate };
-    metadata.array(anchor, zattrs, chunks)
+    metadata.array(anchor, zattrs, chunks(metadata.keys()?))
 }
 
 impl Container for Zarr {
@@ -130,11 +130,24 @@ impl Container for Zarr {
         };
         let Some(Node::Array(Document { file, json })) = node else { return Ok(None) };
         let folder = if name.is_empty() { self.folder.clone() } else { self.folder.join(name) };
-        let mut array = match self.version {
-            Version::V2 => v2::array(&file, &json, &*self.attributes(name)?, &folder),
-            Version::V3 => v3::array(&file, &json, &folder),
-        }
-        .context(|| &folder)?;
+        let (mut array, zattrs) = match self.version {
+            Version::V2 => {
+                let zattrs = self.document(name, ".zattrs")?;
+                let attributes = zattrs.as_ref().map(|document| document.json.clone()).unwrap_or_default();
+                let absent = || Observation::of_content(&folder.join(".zattrs"), None);
+                let seen = match zattrs {
+                    Some(document) => (!document.file.is_same(&file)).then(|| document.file.observation()),
+                    None => file.location().name().eq(".zarray").then(absent),
+                };
+                (v2::array(&file, &json, &attributes, &folder).context(|| &folder)?, seen)
+            }
+            Version::V3 => (v3::array(&file, &json, &folder).context(|| &folder)?, None),
+        };
+        array.described_by.extend(zattrs);
+        // Writers replace the metadata file as a matter of course, so the array is its folder.
+        let own = if folder.is_remote() { None } else { self.store.stat(&folder)? };
+        array.identities = Vec::from_iter(own.iter().map(|folder| folder.stamp().identity));
+        array.described_by.extend(own.iter().map(Object::observation));
         let rank = array.dims.len();
         if (2..=5).contains(&rank) && array.dims.iter().all(Option::is_none) {
             array.dims = self.image_axes(name, rank).unwrap_or(array.dims);
@@ -167,8 +180,7 @@ impl Zarr {
         }
         match read_json(&self.store, &self.folder.join(&key)) {
             Err(error) if error.kind() == ErrorKind::Denied && self.denies_what_is_absent() => {
-                // No stamp would tell that the file has appeared.
-                self.store.expire();
+                self.store.watch().inspect(|watch| watch.saw(&self.folder.join(&key), None));
                 Ok(None)
             }
             read => Ok(read?.map(|(file, json)| Document::new(file, json))),

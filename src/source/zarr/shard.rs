@@ -1,6 +1,7 @@
 //! Shards: files that hold many chunks, and an index of where each lies. A chunk may be a shard too.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 use smallvec::SmallVec;
 
@@ -8,8 +9,8 @@ use super::keys::Files;
 use crate::codec::{Checksum, Codec, Pipeline, Place};
 use crate::error::Context;
 use crate::source::{Chunk, ChunkIndex};
-use crate::store::{Location, Object};
-use crate::{Result, bail, ensure, err};
+use crate::store::{Location, Object, Store};
+use crate::{Result, bail, ensure, err, hash_of, unique_number};
 
 const ENTRY_SIZE: usize = 16;
 const ABSENT: [u64; 2] = [u64::MAX; 2];
@@ -18,10 +19,12 @@ const MAX_ENTRIES: u64 = 1 << 24;
 const PAGE_ENTRIES: usize = 4096;
 
 pub struct Shards {
-    pub anchor: Object,
-    pub files: Files,
+    store: Store,
+    files: Files,
     /// From the outermost shard to the innermost.
-    pub indexes: Vec<IndexFormat>,
+    indexes: Vec<IndexFormat>,
+    /// Names the shards that have been opened in the cache of indexes. A new one forgets them.
+    edition: AtomicU64,
 }
 
 pub struct IndexFormat {
@@ -38,12 +41,12 @@ type Entries = Vec<[u64; 2]>;
 
 impl ChunkIndex for Shards {
     fn locate(&self, chunk: &[u64]) -> Result<Chunk> {
-        let mut shard = SmallVec::<[u64; 8]>::from_slice(chunk);
-        let numbers: SmallVec<[usize; 2]> =
-            self.indexes.iter().rev().map(|index| index.step_out(&mut shard)).collect();
-        let (store, location) = (self.anchor.store(), self.files.location(&shard));
-        let outermost = store.index(&location, || self.open(&location))?;
-        let Some((file, first_page)) = &*outermost else { return Ok(Chunk::Absent) };
+        let (location, numbers) = self.place(chunk);
+        let key = (self.edition.load(Relaxed), hash_of(&location));
+        let outermost = self.store.shared().index(key, || self.open(&location))?;
+        let Some((file, first_page)) = &*outermost else {
+            return Ok(Chunk::AbsentFrom { file: location, sighting: None });
+        };
         let mut bytes = Some(0..file.size());
         for (depth, (index, number)) in self.indexes.iter().zip(numbers.into_iter().rev()).enumerate() {
             let Some(shard) = bytes else { break };
@@ -53,22 +56,46 @@ impl ChunkIndex for Shards {
             let entry = index.entry(file, offset, inner.as_deref().unwrap_or(first_page), number)?;
             bytes = extent(shard, entry).context(|| &location)?;
         }
-        Ok(bytes.map_or(Chunk::Absent, |bytes| Chunk::Part { object: file.clone(), bytes, skipped: 0 }))
+        Ok(match bytes {
+            Some(bytes) => Chunk::Part { object: file.clone(), bytes, skipped: 0 },
+            None => Chunk::AbsentFrom { file: location, sighting: Some(*file.sighting()) },
+        })
+    }
+
+    fn is_in_anchor(&self) -> bool {
+        false
+    }
+
+    fn file(&self, chunk: &[u64]) -> Option<Location> {
+        Some(self.place(chunk).0)
+    }
+
+    fn forget(&self) {
+        self.edition.store(unique_number(), Relaxed);
     }
 }
 
 impl Shards {
+    pub fn new(store: &Store, files: Files, indexes: Vec<IndexFormat>) -> Self {
+        Self { store: store.unwatched(), files, indexes, edition: unique_number().into() }
+    }
+
+    /// A chunk's file, and the number of its entry in each index, from the innermost out.
+    fn place(&self, chunk: &[u64]) -> (Location, SmallVec<[usize; 2]>) {
+        let mut shard = SmallVec::<[u64; 8]>::from_slice(chunk);
+        let numbers = self.indexes.iter().rev().map(|index| index.step_out(&mut shard)).collect();
+        (self.files.location(&shard), numbers)
+    }
+
     /// A shard's file with the first page of its index, unless it is absent, and their size in memory.
     fn open(&self, location: &Location) -> Result<(Option<(Object, Entries)>, usize)> {
-        let (store, index) = (self.anchor.store(), &self.indexes[0]);
+        let (store, index) = (&self.store, &self.indexes[0]);
         // An index at the start comes with the request that finds the file.
         let mut start = (index.place == Place::Start).then(|| vec![0; index.stored_len()]);
         let found =
             start.as_mut().map_or_else(|| store.stat(location), |start| store.read_start(location, start))?;
-        let Some(file) = found else {
-            // An absence is kept, so it must not be that of the whole array.
-            return self.anchor.check_unchanged().map(|()| (None, 0));
-        };
+        let Some(file) = found else { return Ok((None, 0)) };
+        file.check_version(file.sighting())?;
         let offset = index.offset_in(&(0..file.size())).context(|| location)?;
         let (first_page, bytes) = index.load(&file, offset, start)?;
         Ok((Some((file, first_page)), bytes))
@@ -124,7 +151,7 @@ impl IndexFormat {
     /// Verifies the index at `offset`, which may be `stored` already. It gives the first page with
     /// its size, and leaves the others in the cache.
     fn load(&self, file: &Object, offset: u64, stored: Option<Vec<u8>>) -> Result<(Entries, usize)> {
-        let stored = stored.map_or_else(|| file.read(offset, self.stored_len() as u64), Ok)?;
+        let stored = stored.map_or_else(|| file.read_unchanged(offset, self.stored_len() as u64), Ok)?;
         let verified = self.checksums.0.iter().try_rfold(&stored[..], |bytes, codec| codec.unwrap(bytes));
         let verified = verified.context(|| format!("the index of the shard {}", file.location()))?;
         let mut pages = verified.chunks(PAGE_ENTRIES * ENTRY_SIZE);
@@ -149,7 +176,10 @@ impl IndexFormat {
         }
         let offset = self.page_offset(offset, page);
         let len = (self.entry_count - page * PAGE_ENTRIES).min(PAGE_ENTRIES) * ENTRY_SIZE;
-        Ok(file.index(offset, || Ok(self.page(&file.read(offset, len as u64)?)))?.get(within).copied())
+        Ok(file
+            .index(offset, || Ok(self.page(&file.read_unchanged(offset, len as u64)?)))?
+            .get(within)
+            .copied())
     }
 
     fn page_offset(&self, index_offset: u64, page: usize) -> u64 {

@@ -79,7 +79,7 @@ pub fn array(anchor: &Object, json: &Value, folder: &Location) -> Result<Array> 
         let is_regular = grid.axes.iter().all(|axis| matches!(axis, AxisGrid::Regular { .. }));
         ensure!(is_regular, "{SHARDING} is not supported with a rectilinear chunk grid");
         let grid = Grid::regular(&metadata.shape, &encoding.chunk_shape)?;
-        let shards = Shards { anchor: anchor.clone(), files, indexes: encoding.indexes };
+        let shards = Shards::new(anchor.store(), files, encoding.indexes);
         Array { read_only: Some("it is sharded"), ..Array::new(anchor, dtype, grid, shards)? }
     };
     array.codecs = codecs;

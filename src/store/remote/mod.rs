@@ -19,8 +19,9 @@ use url::Url;
 use self::bucket::Bucket;
 pub use self::redact::redact;
 pub use self::slots::Slots;
-use self::transport::{REQUESTS_PER_SOURCE, block_on};
-use super::{Backend, Entry, Part, RemoteOptions, Sighting, Stamp, changed};
+pub use self::transport::REQUESTS_PER_SOURCE;
+use self::transport::block_on;
+use super::{Backend, Entry, Part, RemoteOptions, Scrutiny, Sighting, changed};
 use crate::error::Context;
 use crate::{Result, bail, ensure, err};
 
@@ -135,14 +136,14 @@ impl Backend for Remote {
         block_on(range::fetch(self, 0, &mut [0]))?
     }
 
-    fn read(&self, parts: &mut [Part]) -> Result<Option<Sighting>> {
+    fn read(&self, parts: &mut [Part], _: Scrutiny) -> Result<Option<Sighting>> {
         let fetches = stream::iter(parts).map(|(offset, buffer)| range::fetch(self, *offset, buffer));
         let mut seen: Vec<_> = block_on(fetches.buffer_unordered(REQUESTS_PER_SOURCE).try_collect())??;
         let Some(last) = seen.pop() else { return self.stat() };
-        if seen.iter().any(|other| stamp_of(other) != stamp_of(&last)) {
+        if seen.iter().any(|other| version_of(other) != version_of(&last)) {
             return Err(changed());
         }
-        ensure!(!stamp_of(&last).is_some_and(|stamp| stamp.is_folder), "it is a folder, not a file");
+        ensure!(!last.is_some_and(|last| last.stamp.is_folder), "it is a folder, not a file");
         Ok(last)
     }
 
@@ -154,8 +155,8 @@ impl Backend for Remote {
     }
 }
 
-fn stamp_of(sighting: &Option<Sighting>) -> Option<&Stamp> {
-    sighting.as_ref().map(|sighting| &sighting.stamp)
+fn version_of(sighting: &Option<Sighting>) -> Option<u64> {
+    sighting.map(|sighting| sighting.stamp.version)
 }
 
 fn decoded(path: &str) -> String {

@@ -10,8 +10,8 @@ use url::Url;
 use super::Remote;
 use super::retry::Attempts;
 use super::transport::{Fault, Refusal, header, send};
-use crate::store::{Sighting, Stamp, changed, hash_of};
-use crate::{Result, ensure, err};
+use crate::store::{Doubt, Sighting, Stamp, changed};
+use crate::{Result, ensure, err, hash_of};
 
 /// The most that is downloaded and thrown away when a server ignores `Range`.
 const MAX_UNWANTED_BYTES: u64 = 16 << 20;
@@ -33,8 +33,8 @@ pub fn folder() -> Sighting {
 }
 
 fn unversioned(is_folder: bool) -> Sighting {
-    let stamp = Stamp { size: 0, modified: SystemTime::UNIX_EPOCH, version: 0, is_folder };
-    Sighting { stamp, settled: true }
+    let stamp = Stamp { identity: 0, version: 0, size: 0, changed: None, is_folder };
+    Sighting { stamp, doubt: None }
 }
 
 /// A range on its way. An attempt takes up where the last one broke off.
@@ -45,7 +45,7 @@ struct Transfer<'a> {
     next: u64,
     unfilled: &'a mut [u8],
     /// The version from which bytes have been kept so far.
-    version: Option<Stamp>,
+    version: Option<u64>,
 }
 
 impl Transfer<'_> {
@@ -66,7 +66,7 @@ impl Transfer<'_> {
                     refusal => return Err(refusal.into()),
                 },
             };
-            if self.version.is_some() && self.version.as_ref() != super::stamp_of(&sighting) {
+            if self.version.is_some() && self.version != super::version_of(&sighting) {
                 return Err(changed().into());
             }
             if self.unfilled.is_empty() || sighting.as_ref().is_none_or(|seen| self.next >= seen.stamp.size) {
@@ -103,7 +103,7 @@ impl Transfer<'_> {
                 return Err(err!("the server sent bytes {sent:?} when asked for {wanted:?}").into());
             }
             check_unwanted(wanted.start - sent.start)?;
-            if *self.version.get_or_insert_with(|| sighting.stamp.clone()) != sighting.stamp {
+            if *self.version.get_or_insert(sighting.stamp.version) != sighting.stamp.version {
                 return Err(changed().into());
             }
             if !whole && reply.content_length().is_some_and(|len| len != sent.end - sent.start) {
@@ -181,9 +181,9 @@ fn sighting(reply: &Response, size: u64) -> Sighting {
     // Last-Modified counts whole seconds, so it misses a second change within the same one.
     let age =
         modified.and_then(|then| date("date").unwrap_or_else(SystemTime::now).duration_since(then).ok());
-    let modified = modified.unwrap_or(SystemTime::UNIX_EPOCH);
+    let version = hash_of((size, etag, modified));
     Sighting {
-        stamp: Stamp { size, modified, version: hash_of(etag), is_folder: false },
-        settled: etag.is_some() || age > Some(Duration::from_secs(1)),
+        stamp: Stamp { identity: version, version, size, changed: modified, is_folder: false },
+        doubt: (etag.is_none() && age <= Some(Duration::from_secs(1))).then_some(Doubt::Young),
     }
 }

@@ -72,8 +72,7 @@ impl Coordinates {
                     },
                 )
             }
-            [only] if keeps_axis => Ok(Take::Picks(Picks::range(only.start, 1, only.end - only.start))),
-            _ if keeps_axis => Ok(Take::Picks(Picks::Table(hits.ranges.into_iter().flatten().collect()))),
+            _ if keeps_axis => Ok(Take::Picks(Picks::of_runs(&hits.ranges))),
             [only] if only.end - only.start == 1 => Ok(Take::Index(only.start)),
             _ => Err(err!("{text} matches several coordinates of {axis}")
                 .cure(format!("write \"{text}..{text}\" to take them all"))),

@@ -7,12 +7,13 @@ use parking_lot::Mutex;
 
 use super::{Coordinates, Recipe, check_len};
 use crate::Result;
+use crate::change::Tracked;
 use crate::coordinates::{Coordinate, Outline, Scale};
 use crate::engine::{Engine, Stream};
 use crate::error::Context;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
-use crate::source::{Member, Neighbours, Origin};
+use crate::source::{Neighbours, Origin};
 use crate::view::View;
 
 const REMEMBERED_COORDINATES: usize = 256;
@@ -94,9 +95,13 @@ impl StoredAxes {
 
     fn look_up(&self, neighbours: &Neighbours, axis: usize) -> Result<Option<Arc<Column>>> {
         let (Some(dim), len @ 1..) = &self.dims[axis] else { return Ok(None) };
-        let Some(member) = neighbours.coordinates(dim, *len)? else { return Ok(None) };
+        let Some((member, describe)) = neighbours.coordinates(dim, *len)? else { return Ok(None) };
         let name = member.name.clone();
-        Column::new(dim, member, &self.engine).context(|| name).map(|column| Some(Arc::new(column)))
+        let track =
+            |placement| Tracked::new(placement, describe, self.engine.timeline(), self.origin.watch());
+        let stored = View::stored(member, self.engine.memory_limit(), track);
+        let column = stored.and_then(|(stored, _)| Column::new(dim, stored, &self.engine));
+        column.context(|| name).map(|column| Some(Arc::new(column)))
     }
 }
 
@@ -130,8 +135,7 @@ impl Piece<'_> {
 }
 
 impl Column {
-    fn new(dim: &str, member: Member, engine: &Arc<Engine>) -> Result<Self> {
-        let stored = View::stored(member, engine.memory_limit())?;
+    fn new(dim: &str, stored: View, engine: &Arc<Engine>) -> Result<Self> {
         let node = stored.clone().unpacked_as_coordinates()?.node;
         let scale = Scale::new(dim, node.element, &stored.attributes)?;
         Ok(Self { scale, stream: Stream::new(node), engine: engine.clone() })

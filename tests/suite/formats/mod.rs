@@ -60,7 +60,7 @@ fn decode(array: &Array, chunk: &[u64]) -> Result<Vec<u8>> {
     let located = array.chunks.locate(chunk)?;
     let skipped = if let Chunk::Part { skipped, .. } = located { skipped } else { 0 };
     let stored = match located {
-        Chunk::Absent => None,
+        Chunk::Absent | Chunk::AbsentFrom { .. } => None,
         Chunk::Inline(bytes) => Some(bytes.to_vec()),
         Chunk::File(location) => array.anchor.store().document(&location, u64::MAX)?.map(|file| file.1),
         Chunk::Part { object, bytes, .. } => Some(object.read(bytes.start, bytes.end - bytes.start)?),

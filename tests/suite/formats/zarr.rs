@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use arrayfs::Result;
 use arrayfs::dtype::{DType, Element};
+use crate::support::Folder;
 use arrayfs::source::zarr::{self, Zarr};
 use arrayfs::source::{Array, Container};
 use arrayfs::store::{Location, RemoteOptions};
@@ -305,11 +306,13 @@ fn a_damaged_shard_fails_alone_and_heals() {
 #[test]
 fn the_shards_of_a_store_that_has_gone_are_not_absent() {
     let unpacked = Unpacked::new("v3.zarr/sharded");
-    let (array, moved) = (unpacked.array().unwrap(), unpacked.top.path().join("moved"));
+    let (folder, moved) = (Folder::new(), unpacked.top.path().join("moved"));
+    let tree = folder.tree(&format!("sources.a.path = {:?}", unpacked.folder));
+    let file = tree.open("a.bin").unwrap();
     fs::rename(&unpacked.folder, &moved).unwrap();
-    assert_fails(array.chunks.locate(&[0, 2]), &["has gone"]);
+    assert_fails(tree.read(&file, 0..file.size()), &["does not exist"]);
     fs::rename(moved, &unpacked.folder).unwrap();
-    assert_eq!(summary(&array), BUNDLE.arrays["v3.zarr/sharded"]);
+    assert!(tree.read(&file, 0..file.size()).unwrap().into_vec() == elements(&unpacked.array().unwrap()).unwrap());
 }
 
 /// Replaces one value, at any depth, with one that is extreme or of another kind.

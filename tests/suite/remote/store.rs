@@ -8,10 +8,14 @@ use std::sync::{Arc, Barrier};
 
 use arrayfs::Result;
 use arrayfs::error::ErrorKind;
-use arrayfs::store::{Entry, Location, Object, RemoteOptions, Shared, Store};
+use arrayfs::store::{Entry, Location, Object, Observation, RemoteOptions, Scrutiny, Shared, Store, Verdict};
 
 use super::server::{Reply, Request, Server};
 use super::{assert_mentions, noise};
+
+fn verdict(object: &Object) -> Verdict {
+    Observation::check_all(&[object.observation()], object.store()).unwrap()
+}
 
 fn store() -> Store {
     Store::new(&Shared::new(1 << 20))
@@ -57,7 +61,9 @@ fn odd_servers_give_the_right_bytes() {
             let server = Server::start(move |request| Some(habit(request, &noise(len))));
             let object = object(&server);
             let (mut front, mut back) = (vec![0; len / 3], vec![0; len / 2]);
-            object.read_parts(&mut [((len - len / 2) as u64, &mut back), (0, &mut front)]).unwrap();
+            object
+                .read_parts(&mut [((len - len / 2) as u64, &mut back), (0, &mut front)], Scrutiny::Stamp)
+                .unwrap();
             assert!(file.starts_with(&front) && file.ends_with(&back), "{name}, {len} bytes");
 
             let mut roomy = vec![7; len + 9];
@@ -73,7 +79,7 @@ fn an_empty_object_is_there() {
     for reply in [Reply::ranged, |_: &Request, file: &[u8]| Reply::whole(file)] {
         let object = object(&Server::start(move |request| Some(reply(request, &[]))));
         assert_eq!(object.store().document(object.location(), 9).unwrap().unwrap().1, b"");
-        object.check_unchanged().unwrap();
+        assert_eq!(verdict(&object), Verdict::Same);
     }
 }
 
@@ -135,7 +141,7 @@ fn a_change_is_noticed() {
         let object = object(&Server::start(move |request| Some(version(request, (request.nth > 1).into()))));
         assert_eq!(object.read(50, 2).unwrap(), [0, 0]);
         assert_eq!(object.read(50, 2).unwrap_err().kind(), ErrorKind::Stale);
-        assert!(!object.store().is_unchanged());
+        assert_eq!(verdict(&object), Verdict::Changed);
     }
 }
 
@@ -143,7 +149,7 @@ fn a_change_is_noticed() {
 fn two_versions_are_never_spliced() {
     let server = Server::start(|request| Some(Reply::ranged(request, &[request.nth as u8; 8]).cut_in_half()));
     let read = store().read_start(&at(&server.url).join("a"), &mut [0; 8]);
-    assert_eq!(read.err().unwrap().kind(), ErrorKind::Stale);
+    assert_eq!(read.err().unwrap().kind(), ErrorKind::Changing);
 }
 
 #[test]
@@ -161,7 +167,7 @@ fn parts_are_fetched_64_at_a_time_on_shared_connections() {
     let object = object(&server);
     let read = || {
         let mut bytes = vec![0; 320];
-        object.read_parts(&mut (0..).zip(bytes.chunks_mut(1)).collect::<Vec<_>>()).unwrap();
+        object.read_parts(&mut (0..).zip(bytes.chunks_mut(1)).collect::<Vec<_>>(), Scrutiny::Stamp).unwrap();
         assert_eq!(bytes, noise(320));
     };
     std::thread::scope(|scope| [scope.spawn(read), scope.spawn(read)].map(|reader| reader.join().unwrap()));

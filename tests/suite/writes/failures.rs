@@ -81,53 +81,89 @@ fn a_chunk_that_fails_holds_up_no_other_and_is_saved_once_mended() {
 }
 
 #[test]
-fn a_source_that_changed_is_written_as_it_is_now_or_not_at_all() {
+fn a_write_is_never_saved_to_a_source_that_has_taken_the_place_of_its_own() {
     let folder = small_zarr();
     let tree = folder.tree(ZARR);
     let flush = write(&tree, "v.bin", 5, &[50]);
-    folder.write_zarr("a.zarr", &[18], &[6], &[1; 18]);
-    assert!(flush().unwrap_err().contains("has changed its shape or type"));
-    fs::remove_dir_all(folder.path("a.zarr")).unwrap();
+    fs::rename(folder.path("a.zarr"), folder.path("old.zarr")).unwrap();
     assert!(flush().is_err() && !folder.path("a.zarr").exists());
-    folder.write_zarr("a.zarr", &[12], &[6], &[1; 12]);
+    folder.write_zarr("a.zarr", &[12], &[4], &[1; 12]);
+    assert!(flush().unwrap_err().contains("has been replaced"));
+    write(&tree, "v.bin", 0, &[2])().unwrap();
+    assert_eq!(in_chunks(&folder, 3), [2, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1, 1]);
+    assert!(tree.flush_all().is_err());
+
+    fs::remove_dir_all(folder.path("a.zarr")).unwrap();
+    fs::rename(folder.path("old.zarr"), folder.path("a.zarr")).unwrap();
     flush().unwrap();
-    assert_eq!(in_chunks(&folder, 2), [1, 1, 1, 1, 1, 50, 1, 1, 1, 1, 1, 1]);
+    assert_eq!(unzstd(&folder, "a.zarr/1"), [4, 50, 6, 7]);
 }
 
 #[test]
-fn an_index_file_that_changed_is_checked_again() {
-    for (ragged, slice, before, after, reason) in [
-        ("", "@list.npy", [0u64, 1], [1u64, 1], "it repeats an element"),
-        ("", "@list.npy", [0, 1], [0, 11], "overlap"),
-        (", ragged = '@list.npy'", ":1", [4, 8], [5, 7], "has changed its shape"),
-        (", ragged = '@list.npy'", ":, :4", [3, 9], [9, 3], "has changed its shape"),
-    ] {
+fn a_write_to_the_old_edge_of_a_grown_array_keeps_what_was_appended() {
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[6], &[4], &counting(6));
+    let tree = folder.tree(ZARR);
+    let flush = write(&tree, "v.bin", 4, &[40, 50]);
+    folder.write_zarr("a.zarr", &[12], &[4], &counting(12));
+    flush().unwrap();
+    assert_eq!(unzstd(&folder, "a.zarr/1"), [40, 50, 6, 7]);
+}
+
+#[test]
+fn a_write_lands_where_it_was_aimed_though_an_index_file_changes() {
+    for (after, refusal) in [([5u64, 6], None), ([1, 1], Some("it repeats an element")), ([0, 11], Some("overlap"))] {
         let folder = small_zarr();
-        folder.write_npy("list.npy", "<u8", &[2], &before);
-        let tree = folder.tree(&format!(
-            "sources = {{ a = {{ path = 'a.zarr' {ragged} }}, b.path = 'a.zarr' }}
-             views.v = {{ source = 'a', slice = '{slice}', writable = true }}
-             views.w = {{ source = 'b', slice = '11:', writable = true }}"
-        ));
-        let flush = write(&tree, if ragged.is_empty() { "v.bin" } else { "v/0.bin" }, 0, &[70, 80]);
+        folder.write_npy("list.npy", "<u8", &[2], &[0u64, 1]);
+        let tree = folder.tree(
+            "sources = { a.path = 'a.zarr', b.path = 'a.zarr' }
+             views.v = { source = 'a', slice = '@list.npy', writable = true }
+             views.w = { source = 'b', slice = '11:', writable = true }",
+        );
+        let flush = write(&tree, "v.bin", 0, &[70, 80]);
         folder.write_npy("list.npy", "<u8", &[2], &after);
-        assert!(flush().unwrap_err().contains(reason), "{:?}", flush());
-        assert_eq!(in_chunks(&folder, 3), counting(12));
+        tree.pass_seconds(1);
+        let later = tree.open("v.bin").unwrap();
+        flush().unwrap();
+        assert_eq!(in_chunks(&folder, 3), [70, 80, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11]);
+        match (tree.write(&later, 0, &[1]), refusal) {
+            (Err(error), Some(reason)) => assert!(error.message().contains(reason), "{error}"),
+            (written, _) => assert_eq!((written.unwrap(), refusal), (1, None)),
+        }
     }
 }
 
 #[test]
-fn a_new_file_under_a_glob_is_checked_again() {
+fn the_later_of_two_writes_wins_though_a_glob_shifts_between_them() {
     let folder = Folder::new();
-    ["1.raw", "3.raw"].iter().for_each(|name| folder.write(name, [0; 4]));
+    ["2.raw", "3.raw"].iter().for_each(|name| folder.write(name, [0; 4]));
     let tree = folder.tree(
         "sources.a = { path = '*.raw', dtype = 'i4', shape = [1], concat = 0 }
-         views.v = { source = 'a', slice = ':2', writable = true }",
+         views.v = { source = 'a', writable = true }",
     );
-    let flush = write(&tree, "v.bin", 0, &[70, 80]);
-    symlink("1.raw", folder.path("2.raw")).unwrap();
-    assert!(flush().unwrap_err().contains("twice"));
-    assert_eq!(stored(&folder, "1.raw"), [0]);
+    let flush_earlier = write(&tree, "v.bin", 0, &[20, 30]);
+    folder.write("1.raw", [0; 4]);
+    tree.pass_seconds(1);
+    write(&tree, "v.bin", 1, &[21])().and_then(|()| flush_earlier()).unwrap();
+    assert_eq!(["1.raw", "2.raw", "3.raw"].map(|name| stored(&folder, name)), [[0], [21], [30]]);
+}
+
+#[test]
+fn pages_that_a_full_disk_dropped_fail_every_sync_until_they_are_written_again() {
+    const LEN: usize = 1 << 20;
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[LEN as u64], &[1 << 14], &vec![0; LEN]);
+    let mount = folder.mount(&format!("mount.memory = '4MiB'\n{ZARR}"));
+    let mut mapped = map(open(&mount, "v.bin"));
+    mapped.fill(255);
+    limit_file_size(&mount, 8);
+    mapped.flush().unwrap_err();
+    limit_file_size(&mount, u64::MAX);
+    mapped.flush().unwrap_err();
+    assert!(folder.complaint(&["unmount"]).contains("through a mapping were lost"));
+    mapped.fill(255);
+    mapped.flush().unwrap();
+    assert!(in_chunks(&folder, 64) == vec![-1; LEN]);
 }
 
 #[test]

@@ -65,8 +65,87 @@ fn a_chunk_is_replaced_whole_with_its_permissions_and_no_other_is_touched() {
     assert_eq!(in_chunks(&folder, 3), [0, 1, 2, 30, 40, 5, 6, 7, 8, 9, 10, 11]);
     assert_eq!((metadata("a.zarr/0").mode() & 0o7777, metadata("a.zarr/2").ino()), (0o604, untouched));
     assert_eq!(unzstd(&folder, "backup"), [0, 1, 2, 3]);
-    assert_eq!(unzstd(&folder, "elsewhere"), [40, 5, 6, 7]);
+    assert_eq!(unzstd(&folder, "elsewhere"), [4, 5, 6, 7]);
     assert_eq!(names_in(&folder.path("a.zarr")), [".zarray", "0", "1", "2"]);
+}
+
+#[test]
+fn chunks_that_are_links_to_one_blob_are_written_apart() {
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[12], &[4], &[1; 12]);
+    fs::copy(folder.path("a.zarr/0"), folder.path("a.zarr/blob")).unwrap();
+    for chunk in ["a.zarr/0", "a.zarr/1", "a.zarr/2"] {
+        fs::remove_file(folder.path(chunk)).and_then(|()| symlink("blob", folder.path(chunk))).unwrap();
+    }
+    put(&open(&folder.mount(ZARR), "v.bin"), 3, &[30, 40]);
+    assert_eq!(in_chunks(&folder, 3), [1, 1, 1, 30, 40, 1, 1, 1, 1, 1, 1, 1]);
+
+    fs::remove_file(folder.path("a.zarr/2")).and_then(|()| symlink("0", folder.path("a.zarr/2"))).unwrap();
+    assert!(folder.refusal(ZARR).contains("the chunk a.zarr/2 is a link to the chunk a.zarr/0"));
+    folder.write("t/0/0", [1]);
+    symlink("0", folder.path("t/1")).unwrap();
+    let tiles = "{ path = 't/{0}/{1}', dtype = 'u1', shape = [2, 1], chunks = [1, 1] }";
+    let said = folder.refusal(&ZARR.replace("a.path = 'a.zarr'", &format!("a = {tiles}")));
+    assert!(said.contains("one folder of chunks"), "{said}");
+}
+
+#[test]
+fn two_mounts_never_undo_each_others_writes() {
+    const ROWS: usize = 512;
+    let sources = [
+        "{ path = 'a.zarr' }",
+        "{ path = 'a.npy' }",
+        "{ path = 'new/{0}', dtype = 'i4', shape = [512, 2], chunks = [64, 2], fill_value = 0 }",
+    ];
+    for source in sources {
+        let folder = Folder::new();
+        folder.write_zarr("a.zarr", &[ROWS as u64, 2], &[64, 2], &[0; 2 * ROWS]);
+        folder.write_npy("a.npy", "<i4", &[ROWS as u64, 2], &[0; 2 * ROWS]);
+        folder.write("new/kept", "");
+        let config = |column| format!("sources.a = {source}\nviews.v = {{ source = 'a', slice = ':, {column}', writable = true }}");
+        let trees = [0, 1].map(|column| folder.tree(&config(column)));
+        for value in 1..20 {
+            std::thread::scope(|scope| {
+                for tree in &trees {
+                    let file = tree.open("v.bin").unwrap();
+                    tree.write(&file, 0, cast_slice(&[value; ROWS])).unwrap();
+                    scope.spawn(move || tree.flush(&file).unwrap());
+                }
+            });
+            let stored = folder.tree(&format!("sources.a = {source}")).values::<i32>("a.bin");
+            assert!(stored == [value; 2 * ROWS], "{source}");
+        }
+    }
+}
+
+#[test]
+fn saving_an_item_costs_the_same_however_many_there_are() {
+    let work = |items: usize| {
+        let folder = Folder::new();
+        (0..items).for_each(|n| folder.write_npy(&format!("{n}.npy"), "<i4", &[2], &[0, 0]));
+        settle();
+        let tree = folder.tree("sources.a = { path = '*.npy', ragged = true }\nviews.v = { source = 'a', writable = true }");
+        let before = tree.stat("source_requests");
+        for item in 0..10 {
+            let file = tree.open(&format!("v/{item}.bin")).unwrap();
+            tree.write(&file, 0, &[7]).and_then(|_| tree.flush(&file)).unwrap();
+        }
+        tree.stat("source_requests") - before
+    };
+    assert!(work(500) <= 100);
+}
+
+#[test]
+fn a_compressed_file_is_written_again_and_again_through_one_handle() {
+    let folder = Folder::new();
+    folder.write("a.zst", zstd::bulk::compress(cast_slice(&counting(4)), 1).unwrap());
+    let mount = folder.mount(&ZARR.replace("a.path = 'a.zarr'", "a = { path = 'a.zst', dtype = 'i4', shape = [4], compression = 'zstd' }"));
+    let file = open(&mount, "v.bin");
+    for element in 0..3 {
+        put(&file, element, &[9]);
+        file.sync_all().unwrap();
+    }
+    assert_eq!((unzstd(&folder, "a.zst"), mount.values::<i32>("v.bin")), (vec![9, 9, 9, 3], vec![9, 9, 9, 3]));
 }
 
 #[test]

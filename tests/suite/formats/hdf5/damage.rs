@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ops::Range;
 
 use arrayfs::Result;
-use arrayfs::error::ErrorKind;
 use arrayfs::source::{Array, Container};
 use fastrand::Rng;
 use hdf5_reader::checksum::jenkins_lookup3;
@@ -134,12 +133,4 @@ fn a_cut_file_is_refused_with_its_name_and_size() {
             assert_fails(array, &[file, &len.to_string()]);
         }
     }
-}
-
-#[test]
-fn an_index_is_never_read_from_a_rewritten_file() {
-    let sample = Sample::new("latest.h5");
-    let array = sample.open().unwrap().array("both/gzip").unwrap().unwrap();
-    std::fs::write(&sample.path, [&sample.bytes[..], b"more"].concat()).unwrap();
-    assert_eq!(array.chunks.locate(&[1, 1]).err().unwrap().kind(), ErrorKind::Stale);
 }

@@ -1,0 +1,154 @@
+//! Looks again at the chunks that one file has served, and at no others.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use super::ledger::{ANCHOR, Entry};
+use super::{Tracked, Trust};
+use crate::clock::Moment;
+use crate::error::ErrorKind;
+use crate::hash_of;
+use crate::index::chunker::Indices;
+use crate::store::Sighting;
+use crate::threads::map_stamps;
+
+/// For each remote stamp, how long a file that is being read waits before its next sweep.
+const REMOTE_PAUSE: Duration = Duration::from_millis(100);
+
+/// An array that a file draws on, and which of its chunks. `None` stands for all.
+pub struct Scope {
+    pub tracked: Arc<Tracked>,
+    pub chunks: Option<Vec<Indices>>,
+}
+
+/// How the data beneath a file stands.
+#[derive(Clone, Copy)]
+pub struct Contents {
+    /// What was read before this is out of date.
+    pub outdated: Moment,
+    pub modified: SystemTime,
+    /// Whether an array has been replaced, so that a new open must not get this file.
+    pub is_retired: bool,
+    /// A rest after which sweeping again makes few requests a second.
+    pub pause: Duration,
+}
+
+/// A stamp to look at again.
+struct Due<'a> {
+    tracked: &'a Tracked,
+    key: u64,
+    chunk: u64,
+}
+
+/// With `is_strict`, data whose stamps were not all kept is taken to have changed.
+pub fn sweep(scopes: &[Scope], trust: Trust, is_strict: bool) -> Contents {
+    let due = Vec::from_iter(scopes.iter().flat_map(|scope| scope.due(trust)));
+    let (remote, local): (Vec<_>, Vec<_>) = due.into_iter().partition(Due::is_remote);
+    let pause = REMOTE_PAUSE * remote.len() as u32;
+    look_again(&local, false);
+    look_again(&remote, true);
+
+    let (outdated, modified) = (Moment::default(), SystemTime::UNIX_EPOCH);
+    let mut contents = Contents { outdated, modified, is_retired: false, pause };
+    for Scope { tracked, .. } in scopes {
+        if is_strict && tracked.ledger.lock().is_incomplete {
+            tracked.start_afresh();
+        }
+        let ledger = tracked.ledger.lock();
+        contents.outdated = contents.outdated.max(tracked.outdated.get());
+        contents.modified = contents.modified.max(ledger.modified);
+        contents.is_retired |= tracked.is_retired();
+    }
+    contents
+}
+
+fn look_again(due: &[Due], remote: bool) {
+    let Some(first) = due.first() else { return };
+    let began = first.tracked.timeline.now();
+    let arrays = due.chunk_by(|a, b| a.tracked.id == b.tracked.id);
+    // Only what differs is kept, since there may be millions.
+    let found = map_stamps(due, remote, |due| {
+        Ok(match due.look() {
+            Ok(now) if due.is_as_recorded(now.as_ref()) => None,
+            // It is the read of a chunk that fails for it, not the open.
+            Err(error) if remote => return Err(error),
+            now => Some(Box::new(now.ok().flatten())),
+        })
+    });
+    let Ok(found) = found else { return arrays.for_each(|due| due[0].tracked.start_afresh()) };
+    // Dated from its start, a sweep that takes longer than it is trusted would never be of use. But
+    // it does not vouch for what this mount has saved meanwhile.
+    let timeline = &first.tracked.timeline;
+    let (mut found, ended) =
+        (&found[..], if !remote && timeline.saved.get() >= began { began } else { timeline.now() });
+    for due in arrays {
+        let found = found.split_off(..due.len()).expect("there is a result for each");
+        due[0].tracked.take_in(due, found, began, ended);
+    }
+}
+
+impl Tracked {
+    /// How many files it has served data from.
+    pub fn files_served(&self) -> usize {
+        self.ledger.lock().entries().len()
+    }
+
+    fn take_in(&self, due: &[Due], found: &[Option<Box<Option<Sighting>>>], began: Moment, ended: Moment) {
+        // Files that are open on an array that has been replaced keep what they have of it.
+        let is_replaced = || self.confirm(began).is_err_and(|error| error.kind() == ErrorKind::Stale);
+        let heeds_changes = found.iter().any(Option::is_some) && !is_replaced();
+        let (mut ledger, mut is_outdated) = (self.ledger.lock(), false);
+        for (Due { key, .. }, found) in due.iter().zip(found) {
+            match found.as_deref().filter(|_| heeds_changes) {
+                Some(now) => is_outdated |= ledger.update(*key, now.as_ref(), ended),
+                None => ledger.checked(*key, ended),
+            }
+        }
+        drop(ledger);
+        if is_outdated {
+            self.placement().chunks.forget();
+            self.note_outdated();
+        }
+    }
+}
+
+impl Scope {
+    fn due(&self, trust: Trust) -> Vec<Due<'_>> {
+        let tracked = &*self.tracked;
+        let keys = self.chunks.as_ref().map(|chunks| {
+            let placement = tracked.placement();
+            let files = chunks.iter().filter_map(|index| placement.chunks.file(index));
+            let mut keys = Vec::from_iter(files.map(hash_of).chain([ANCHOR]));
+            keys.sort_unstable();
+            keys.dedup();
+            keys
+        });
+        let due = |(&key, entry): (&u64, &Entry)| {
+            let due = Due { tracked, key, chunk: entry.chunk };
+            (entry.checked < if due.is_remote() { trust.remote } else { trust.local }).then_some(due)
+        };
+        let ledger = tracked.ledger.lock();
+        match keys {
+            Some(keys) => keys.iter().filter_map(|key| due(ledger.entries().get_key_value(key)?)).collect(),
+            None => ledger.entries().iter().filter_map(due).collect(),
+        }
+    }
+}
+
+impl Due<'_> {
+    fn is_remote(&self) -> bool {
+        self.tracked.first.remote && (self.key != ANCHOR || self.tracked.placement().is_remote())
+    }
+
+    fn look(&self) -> crate::Result<Option<Sighting>> {
+        let Self { tracked, key, chunk } = *self;
+        let placement = tracked.placement();
+        let own =
+            (key != ANCHOR).then(|| placement.chunks.file(&tracked.first.grid.chunk_index(chunk))).flatten();
+        tracked.store.look_again(own.as_ref().unwrap_or(placement.anchor.location()))
+    }
+
+    fn is_as_recorded(&self, now: Option<&Sighting>) -> bool {
+        self.tracked.ledger.lock().is_as_recorded(self.key, now)
+    }
+}
