@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use super::ledger::{ANCHOR, Entry};
-use super::{Tracked, Trust};
+use super::{Timeline, Tracked, Trust};
 use crate::clock::Moment;
 use crate::error::ErrorKind;
 use crate::hash_of;
@@ -31,6 +31,22 @@ pub struct Contents {
     pub is_retired: bool,
     /// A rest after which sweeping again makes few requests a second.
     pub pause: Duration,
+    /// The oldest checks that it rests on.
+    checked: Trust,
+    /// When its figures were taken.
+    taken: Moment,
+}
+
+impl Contents {
+    pub fn no_older_than(self, modified: SystemTime) -> Self {
+        Self { modified: self.modified.max(modified), ..self }
+    }
+
+    /// Whether a sweep would have nothing to look at, and nothing else to say.
+    pub fn is_current(&self, timeline: &Timeline, trust: Trust) -> bool {
+        (self.checked.local >= trust.local && self.checked.remote >= trust.remote)
+            && self.taken > timeline.outdated.get().max(timeline.retired.get())
+    }
 }
 
 /// A stamp to look at again.
@@ -41,15 +57,22 @@ struct Due<'a> {
 }
 
 /// With `is_strict`, data whose stamps were not all kept is taken to have changed.
-pub fn sweep(scopes: &[Scope], trust: Trust, is_strict: bool) -> Contents {
-    let due = Vec::from_iter(scopes.iter().flat_map(|scope| scope.due(trust)));
+pub fn sweep(timeline: &Timeline, scopes: &[Scope], trust: Trust, is_strict: bool) -> Contents {
+    let began = timeline.now();
+    let mut checked = Trust { local: began, remote: began };
+    let due = Vec::from_iter(scopes.iter().flat_map(|scope| scope.due(trust, &mut checked)));
     let (remote, local): (Vec<_>, Vec<_>) = due.into_iter().partition(Due::is_remote);
     let pause = REMOTE_PAUSE * remote.len() as u32;
     look_again(&local, false);
     look_again(&remote, true);
 
+    let taken = timeline.now();
+    if timeline.saved.get() < began {
+        let took = taken.since(began);
+        checked = Trust { local: checked.local.after(took), remote: checked.remote.after(took) };
+    }
     let (outdated, modified) = (Moment::default(), SystemTime::UNIX_EPOCH);
-    let mut contents = Contents { outdated, modified, is_retired: false, pause };
+    let mut contents = Contents { outdated, modified, is_retired: false, pause, checked, taken };
     for Scope { tracked, .. } in scopes {
         if is_strict && tracked.ledger.lock().is_incomplete {
             tracked.start_afresh();
@@ -113,7 +136,8 @@ impl Tracked {
 }
 
 impl Scope {
-    fn due(&self, trust: Trust) -> Vec<Due<'_>> {
+    /// `oldest` is lowered to the checks that still count.
+    fn due(&self, trust: Trust, oldest: &mut Trust) -> Vec<Due<'_>> {
         let tracked = &*self.tracked;
         let keys = self.chunks.as_ref().map(|chunks| {
             let placement = tracked.placement();
@@ -123,9 +147,18 @@ impl Scope {
             keys.dedup();
             keys
         });
-        let due = |(&key, entry): (&u64, &Entry)| {
+        let mut due = |(&key, entry): (&u64, &Entry)| {
             let due = Due { tracked, key, chunk: entry.chunk };
-            (entry.checked < if due.is_remote() { trust.remote } else { trust.local }).then_some(due)
+            let (trusted, oldest) = if due.is_remote() {
+                (trust.remote, &mut oldest.remote)
+            } else {
+                (trust.local, &mut oldest.local)
+            };
+            if entry.checked < trusted {
+                return Some(due);
+            }
+            *oldest = entry.checked.min(*oldest);
+            None
         };
         let ledger = tracked.ledger.lock();
         match keys {

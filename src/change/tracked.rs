@@ -157,7 +157,11 @@ impl Tracked {
         if has_places {
             self.record(ANCHOR, located, anchor.location(), Some(anchor.sighting()));
         }
-        Ok(Receipt { key, read: Some(Period { start: located.at, end: read_at }), placed_by: has_places.then_some(anchor.stamp().version) })
+        Ok(Receipt {
+            key,
+            read: Some(Period { start: located.at, end: read_at }),
+            placed_by: has_places.then_some(anchor.stamp().version),
+        })
     }
 
     /// Whether [`settle`](Self::settle) is sure to pass.
@@ -408,6 +412,9 @@ impl Receipt {
     /// One whose settling settles both, if there is one.
     pub fn and(self, other: Self) -> Option<Self> {
         let (ours, theirs) = self.read.zip(other.read).filter(|_| self.placed_by == other.placed_by)?;
-        Some(Self { read: Some(Period { start: ours.start.min(theirs.start), end: ours.end.max(theirs.end) }), ..self })
+        Some(Self {
+            read: Some(Period { start: ours.start.min(theirs.start), end: ours.end.max(theirs.end) }),
+            ..self
+        })
     }
 }

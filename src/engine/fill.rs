@@ -51,22 +51,30 @@ pub struct Fill {
     tasks_left: AtomicUsize,
     /// For each array, what is yet to be shown right by a look at its metadata. For a remote one that
     /// is a request, so the last task to end makes one for all.
-    unsettled: Mutex<HashMap<u64, (Arc<Leaf>, Vec<Receipt>)>>,
+    unsettled: Mutex<HashMap<u64, Unsettled>>,
     pub window: Arc<Window>,
     services: Arc<Services>,
     _reservation: Reservation,
 }
 
-/// How large one plan may grow.
-pub fn plan_entries(memory: u64) -> u64 {
-    (memory / 16).max(4 << 20) / BYTES_PER_ENTRY
+struct Unsettled {
+    leaf: Arc<Leaf>,
+    receipts: Vec<Receipt>,
+}
+
+/// How large one plan may grow. One row of a transposed join takes a little from every part, and
+/// windows of less than a row would open each file for each element.
+pub fn plan_entries(node: &Arc<Node>, memory: u64) -> u64 {
+    let for_parts =
+        node.paths.saturating_mul((node.before_reshape().shape.len() as u64 + 3) * BYTES_PER_ENTRY);
+    ((memory / 16).max(4 << 20) + for_parts.min(memory / 2 + (4 << 20))) / BYTES_PER_ENTRY
 }
 
 impl Draft {
     /// Plans as much of the start of `elements` as `memory` has room for, with its plan and scratch.
     pub fn new(node: &Arc<Node>, elements: Range<u64>, threads: usize, memory: u64) -> Self {
         let (plan, end) =
-            Plan::of_prefix(node, std::slice::from_ref(&elements), Cut::Tiles, plan_entries(memory));
+            Plan::of_prefix(node, std::slice::from_ref(&elements), Cut::Tiles, plan_entries(node, memory));
         let (tasks, scratch) = task::divide(&plan, threads, (memory / 8 / threads as u64).min(MAX_TASK_ROOM));
         // Decoding one of the largest chunks can take most of the budget.
         let room = (memory - memory / 16).saturating_sub(plan.bytes + scratch.footprint());
@@ -158,7 +166,8 @@ impl Fill {
             return;
         }
         let mut unsettled = self.unsettled.lock();
-        let (_, receipts) = unsettled.entry(leaf.tracked.id).or_insert_with(|| (leaf.clone(), Vec::new()));
+        let new = || Unsettled { leaf: leaf.clone(), receipts: Vec::new() };
+        let Unsettled { receipts, .. } = unsettled.entry(leaf.tracked.id).or_insert_with(new);
         match receipts.last().and_then(|last| last.and(receipt)) {
             Some(both) => *receipts.last_mut().expect("there is a last") = both,
             None => receipts.push(receipt),
@@ -166,12 +175,12 @@ impl Fill {
     }
 
     fn settle(&self, with_remote: bool) -> Result<()> {
-        let is_due = |_: &u64, (leaf, _): &mut (Arc<Leaf>, _)| with_remote || !leaf.remote;
+        let is_due = |_: &u64, each: &mut Unsettled| with_remote || !each.leaf.remote;
         let unsettled = Vec::from_iter(self.unsettled.lock().extract_if(is_due).map(|(_, entry)| entry));
-        let settle = |(leaf, receipts): &(Arc<Leaf>, Vec<Receipt>)| {
+        let settle = |Unsettled { leaf, receipts }: &Unsettled| {
             receipts.iter().try_for_each(|receipt| leaf.tracked.settle(receipt)).context(|| &leaf.name)
         };
-        map_stamps(&unsettled, unsettled.iter().any(|(leaf, _)| leaf.remote), settle).map(drop)
+        map_stamps(&unsettled, unsettled.iter().any(|each| each.leaf.remote), settle).map(drop)
     }
 
     fn run(&self, task: &Task, scratch: &mut Option<Buffer>) -> Result<()> {

@@ -182,7 +182,7 @@ impl Stored<'_> {
     fn decode(self, leaf: &Leaf, wanted: Option<&[Range<usize>]>, out: &mut [u8]) -> Result<usize> {
         // Many more threads fetch than may decode.
         let _turn = leaf.remote.then(|| self.services.coders.enter());
-        self.services.shared.stats.chunks_decoded.add(1);
+        self.services.shared.stats.chunks_decoded.add(leaf.is_coded().into());
         leaf.array.codecs.decode(self.bytes, self.skipped, wanted, self.workspace, out)
     }
 }
@@ -217,7 +217,7 @@ fn load_plain<'p>(
     let (loaded, seen) = match &located.chunk {
         Chunk::Absent | Chunk::AbsentFrom { .. } => return Ok((Loaded::Absent, None)),
         Chunk::Inline(bytes) => return Ok((carry_plain(load, bytes, target)?, None)),
-        // A small remote file costs less whole than a request for its size would.
+        // Its elements are few, and it is only what may follow them that makes it large.
         Chunk::File(location) if leaf.remote && leaf.padded_frame(index).1 <= slot.len() as u64 => {
             let Some(file) = store.read_start(location, slot)? else { return Ok((Loaded::Absent, None)) };
             (Loaded::InSlot(load.transfers(&leaf.frame(index, file.size())?)), *file.sighting())

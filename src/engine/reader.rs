@@ -278,7 +278,7 @@ impl<'a> Reader<'a> {
         let began = self.engine.timeline().now();
         let keep = |load: Load| self.cache.keep_chunk(load, false, began);
         let kept: Vec<_> =
-            draft.plan.loads().map(|load| load.leaf().is_coded().then(|| keep(load))?).collect();
+            draft.plan.loads().map(|load| load.leaf().is_fetched_whole().then(|| keep(load))?).collect();
         let unloaded = draft
             .plan
             .loads()
@@ -337,9 +337,14 @@ impl<'a> Reader<'a> {
         drop(reservation);
         let is_alone = self.engine.scans.positions(self.stream.id).len() <= 1;
         let began = self.engine.timeline().now();
-        let kept = draft.plan.loads().map(|load| match handed_on.contains_key(&load.tile()) {
-            true => self.cache.keep_chunk(load, true, began),
-            false => self.cache.chunk(load, is_alone),
+        // The kernel may drop its pages at any time, and a download is dear.
+        let is_small = self.stream.node.byte_count() <= self.engine.memory_for_work() / 4;
+        let kept = draft.plan.loads().map(|load| match load.leaf() {
+            leaf if is_small && leaf.remote && leaf.is_fetched_whole() => {
+                self.cache.keep_chunk(load, false, began)
+            }
+            _ if handed_on.contains_key(&load.tile()) => self.cache.keep_chunk(load, true, began),
+            _ => self.cache.chunk(load, is_alone),
         });
         let (kept, threads) = (kept.collect(), draft.threads);
         let fill = Fill::new(draft, for_window, kept, began, &self.engine.services)?;

@@ -48,7 +48,7 @@ impl Engine {
     /// Saves the leading ranges of elements, whose bytes lie end to end in `data`. A chunk or file
     /// that fails keeps no other from being saved.
     pub fn write(&self, stream: &Stream, ranges: &[Range<u64>], data: &[u8]) -> Written {
-        let entries = plan_entries(self.memory_for_work());
+        let entries = plan_entries(&stream.node, self.memory_for_work());
         let (plan, end) = Plan::of_prefix(&stream.node, ranges, Cut::InPlaceTiles, entries);
         let (in_place, whole): (Vec<_>, Vec<_>) =
             plan.loads().partition(|load| load.leaf().is_written_in_place());

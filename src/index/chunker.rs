@@ -6,7 +6,7 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use smallvec::SmallVec;
+use smallvec::{SmallVec, smallvec};
 
 use super::c_strides;
 use super::grid::Grid;
@@ -23,14 +23,14 @@ pub struct Chunked {
 
 struct CutStrand {
     axes: SmallVec<[usize; 2]>,
-    cells: Vec<Cell>,
+    cells: SmallVec<[Cell; 1]>,
 }
 
 /// The lines of a strand that fall in one tile.
 struct Cell {
     /// The C-order offset of the tile's first element, over the strand's axes.
     corner: u64,
-    lines: Vec<Line>,
+    lines: SmallVec<[Line; 1]>,
 }
 
 /// Where a chunk's elements lie in its stored form.
@@ -80,7 +80,12 @@ impl Chunked {
             }
             Ok(CutStrand { axes: strand.axes.clone(), cells: cells.cells })
         });
-        Ok(Self { strands: strands.collect::<Result<_, _>>()? })
+        // A plan over a join holds one of these for each part, so none has room to spare.
+        let mut cut = Vec::with_capacity(selection.strands.len());
+        for strand in strands {
+            cut.push(strand?);
+        }
+        Ok(Self { strands: cut })
     }
 
     pub fn piece_count(&self) -> u64 {
@@ -102,13 +107,20 @@ impl Chunked {
 #[derive(Default)]
 struct Cells {
     by_corner: HashMap<u64, usize, foldhash::fast::FixedState>,
-    cells: Vec<Cell>,
+    cells: SmallVec<[Cell; 1]>,
 }
 
 impl Cells {
     fn add(&mut self, corner: u64, line: Line) {
+        // Most strands lie in one cell, and need no table.
+        match &mut self.cells[..] {
+            [] => return self.cells.push(Cell { corner, lines: smallvec![line] }),
+            [.., last] if last.corner == corner => return last.lines.push(line),
+            [only] => drop(self.by_corner.insert(only.corner, 0)),
+            _ => {}
+        }
         match *self.by_corner.entry(corner).or_insert(self.cells.len()) {
-            cell if cell == self.cells.len() => self.cells.push(Cell { corner, lines: vec![line] }),
+            cell if cell == self.cells.len() => self.cells.push(Cell { corner, lines: smallvec![line] }),
             cell => self.cells[cell].lines.push(line),
         }
     }

@@ -44,6 +44,8 @@ impl Mapping {
                 Take::NewAxis => mapping.shape.push(1),
             }
         }
+        // A stack holds one for each part.
+        mapping.source_axes.shrink_to_fit();
         mapping
     }
 

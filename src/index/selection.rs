@@ -191,7 +191,10 @@ impl Selection {
         for line in &strand.lines {
             for (part, run) in line.on(slot).cut(|index| cell_between(edges, index)) {
                 allowance.spend(1)?;
-                parts.entry(part).or_default().push(line.with(slot, run.relative_to(edges[part])));
+                parts
+                    .entry(part)
+                    .or_insert_with(|| Vec::with_capacity(1))
+                    .push(line.with(slot, run.relative_to(edges[part])));
             }
         }
         let selections = parts.into_iter().map(|(part, lines)| {

@@ -92,7 +92,7 @@ impl Tree {
                 )
             }
         };
-        Ok(Entry::File(self.file(path, content.context(|| path)?, view, writer, freshness)))
+        self.file(path, content.context(|| path)?, view, writer, freshness).map(Entry::File)
     }
 
     /// A description may take long to make and holds no nodes, so it is kept while there is room.

@@ -110,9 +110,10 @@ impl Folder {
     /// What `name` is in this folder, and the item's number if the name has one.
     pub fn find(&self, name: &str) -> Option<(&Listed, Option<Numbered<'_>>)> {
         self.named.get(name).map(|listed| (listed, None)).or_else(|| {
-            self.numbered.iter().find_map(|((before, after), (listed, views))| {
-                Some((listed, Some((number_in(name, before, after)?, &views[..]))))
-            })
+            (!self.numbered.is_empty()).then_some(())?;
+            let patterns = patterns_of(name).filter_map(|pattern| self.numbered.get_key_value(&pattern));
+            let ((before, after), (listed, views)) = patterns.min_by_key(|(pattern, _)| *pattern)?;
+            Some((listed, Some((number_in(name, before, after)?, &views[..]))))
         })
     }
 
@@ -143,7 +144,8 @@ impl Folder {
             Some(((before, after), view)) => {
                 let key = (before.to_owned(), after.to_owned());
                 let is_new = !self.numbered.contains_key(&key);
-                let taken = self.named.keys().any(|name| number_in(name, before, after).is_some());
+                let mut with_digit = self.named.range(format!("{before}0")..format!("{before}:"));
+                let taken = with_digit.any(|(name, _)| number_in(name, before, after).is_some());
                 (!taken && (!is_new || self.find(&name.replace(ITEM, "0")).is_none())).then_some(())?;
                 let (place, views) = self.numbered.entry(key).or_insert_with(|| (empty(), Vec::new()));
                 views.push(view.into());
@@ -161,6 +163,15 @@ impl Folder {
             _ => None,
         }
     }
+}
+
+/// The text before and after each stretch of digits that could be an item's number.
+fn patterns_of(name: &str) -> impl Iterator<Item = (String, String)> {
+    let digits_from =
+        |start: usize| name.as_bytes()[start..].iter().take_while(|byte| byte.is_ascii_digit()).count();
+    (0..name.len()).flat_map(move |start| {
+        (start + 1..=start + digits_from(start)).map(move |end| (name[..start].into(), name[end..].into()))
+    })
 }
 
 fn number_in(name: &str, before: &str, after: &str) -> Option<u64> {

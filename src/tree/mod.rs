@@ -25,14 +25,14 @@ pub use self::layout::{STATUS_FOLDER, Status, ViewFile};
 use self::status::ErrorLog;
 pub use self::status::pid_namespace;
 pub use self::version::File;
-use self::version::{Freshness, Sweeps};
+use self::version::Freshness;
 use self::writable::WritableViews;
 use crate::catalog::{Catalog, Resolved};
 use crate::change::FRESH_AT_OPEN;
 use crate::config::Config;
 use crate::engine::{Engine, Segments, available_memory};
 use crate::error::Context;
-use crate::threads::cores;
+use crate::threads::{Gate, cores};
 use crate::{Result, ensure, err};
 
 const MIN_MEMORY: u64 = 1 << 20;
@@ -46,7 +46,8 @@ pub struct Tree {
     /// Each view that has files, with them.
     pub listed: Vec<(String, Vec<ViewFile>)>,
     writable: WritableViews,
-    sweeps: Sweeps,
+    /// Tracing what a file stands on takes memory that the budget does not pay for.
+    tracers: Gate,
     /// The whole budget, of which the engine has what is not set aside for writing.
     memory: u64,
     /// Held by the one commit at a time, since views may share chunks and files.
@@ -109,7 +110,7 @@ impl Tree {
             root,
             listed,
             writable,
-            sweeps: Sweeps::new(),
+            tracers: Gate::new(cores().min(4)),
             memory,
             commits: Mutex::default(),
             errors: ErrorLog::default(),

@@ -1,21 +1,19 @@
 //! One version of a view's file, and how fresh it is.
 
-use std::collections::HashSet;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
-use parking_lot::{Condvar, Mutex};
+use parking_lot::Mutex;
 
 use super::Tree;
 use super::writer::Writer;
 use crate::catalog::Resolved;
-use crate::change::{Contents, Scope, sweep};
+use crate::change::{Contents, Scope, Tracked, sweep};
 use crate::clock::Moment;
 use crate::error::ErrorKind;
 use crate::file::Content;
-use crate::threads::{Gate, cores};
 use crate::view::Footing;
-use crate::{Error, err, hash_of};
+use crate::{Error, Result, err, hash_of};
 
 /// A file of no more local arrays than this looks at their metadata at every `open`.
 const ALWAYS_CHECKED_ARRAYS: usize = 64;
@@ -33,6 +31,7 @@ pub struct File {
     pub(super) is_retired: bool,
     layout_modified: SystemTime,
     values_modified: SystemTime,
+    last_look: Arc<Mutex<Option<Look>>>,
     pub(super) writer: Option<Arc<Writer>>,
 }
 
@@ -44,32 +43,13 @@ pub struct Freshness {
     pub is_for_reading: bool,
 }
 
-/// The paths that are being swept. Those who open one meanwhile wait, and then find nothing to do.
-pub struct Sweeps {
-    paths: Mutex<HashSet<String>>,
-    ended: Condvar,
-    /// Tracing a file takes memory that the budget does not pay for.
-    tracers: Gate,
-}
-
-struct Sweep<'a>(&'a Sweeps, &'a str);
-
-impl Sweeps {
-    pub fn new() -> Self {
-        Self { paths: Mutex::default(), ended: Condvar::new(), tracers: Gate::new(cores().min(4)) }
-    }
-
-    fn begin<'a>(&'a self, path: &'a str) -> Sweep<'a> {
-        self.ended.wait_while(&mut self.paths.lock(), |paths| !paths.insert(path.into()));
-        Sweep(self, path)
-    }
-}
-
-impl Drop for Sweep<'_> {
-    fn drop(&mut self) {
-        self.0.paths.lock().remove(self.1);
-        self.0.ended.notify_all();
-    }
+/// What the last look beneath a file found, which spares the next one while it is current. Its lock
+/// is held for the look, so that those who open the file meanwhile wait for the same one.
+struct Look {
+    digest: Option<u64>,
+    contents: Contents,
+    /// The local arrays, if there are few.
+    always_checked: Vec<Weak<Tracked>>,
 }
 
 impl Tree {
@@ -80,43 +60,55 @@ impl Tree {
         view: &Resolved,
         writer: Option<Arc<Writer>>,
         freshness: Freshness,
-    ) -> Arc<File> {
-        let (digest, scopes) = self.footing(&content);
-        if freshness.is_for_reading && scopes.len() <= ALWAYS_CHECKED_ARRAYS {
-            let local = scopes.iter().filter(|scope| !scope.tracked.placement().is_remote());
+    ) -> Result<Arc<File>> {
+        let (timeline, key) = (self.engine.timeline(), (view.generation, hash_of((path, "look"))));
+        let trust = timeline.trust_in_contents(freshness.age);
+        let last_look =
+            self.engine.shared().index(key, || Ok((Mutex::new(None::<Look>), size_of::<Look>())))?;
+        let mut last = last_look.lock();
+        let check_arrays = |look: &Look| {
             // A failure retires the array, which the sweep reports.
-            local.for_each(|scope| drop(scope.tracked.confirm_now()));
+            let arrays = look.always_checked.iter().filter(|_| freshness.is_for_reading);
+            arrays.filter_map(Weak::upgrade).for_each(|tracked| drop(tracked.confirm_now()));
+        };
+        last.iter().for_each(check_arrays);
+        if !last.as_ref().is_some_and(|look| look.contents.is_current(timeline, trust)) {
+            let (digest, scopes) = self.footing(&content);
+            let few =
+                scopes.iter().filter(|_| scopes.len() <= ALWAYS_CHECKED_ARRAYS).map(|scope| &scope.tracked);
+            let always_checked = few.filter(|it| !it.placement().is_remote()).map(Arc::downgrade).collect();
+            let mut look = Look { digest, contents: sweep(timeline, &scopes, trust, true), always_checked };
+            if last.is_none() {
+                check_arrays(&look);
+                look.contents.is_retired |= scopes.iter().any(|scope| scope.tracked.is_retired());
+            }
+            *last = Some(look);
         }
-        let contents = self.sweep(path, &scopes, freshness.age, true);
-        let elements = digest.unwrap_or(view.generation);
-        Arc::new(File {
+        let Look { digest, contents, .. } = *last.as_ref().expect("it has just been made");
+        drop(last);
+
+        let (elements, edition) = (digest.unwrap_or(view.generation), writer.as_ref().map(|it| it.edition()));
+        Ok(Arc::new(File {
             path: path.into(),
-            version: hash_of((
-                content.header(),
-                content.size(),
-                elements,
-                writer.as_ref().map(|it| it.edition()),
-            )),
+            version: hash_of((content.header(), content.size(), elements, edition)),
             content,
             outdated: contents.outdated,
             is_retired: contents.is_retired,
             layout_modified: view.modified,
             values_modified: contents.modified,
+            last_look,
             writer,
-        })
+        }))
     }
 
     /// Looks for changes to the values of a file that is open, so that its reads show any that are
     /// older than `age`.
     pub fn contents(&self, file: &File, age: Duration) -> Contents {
-        let contents = self.sweep(&file.path, &self.footing(&file.content).1, age, false);
-        Contents { modified: contents.modified.max(file.values_modified()), ..contents }
-    }
-
-    fn sweep(&self, path: &str, scopes: &[Scope], age: Duration, is_strict: bool) -> Contents {
-        let trust = self.engine.timeline().trust_in_contents(age);
-        let _sweep = self.sweeps.begin(path);
-        sweep(scopes, trust, is_strict)
+        let timeline = self.engine.timeline();
+        let trust = timeline.trust_in_contents(age);
+        let _looking = file.last_look.lock();
+        let contents = sweep(timeline, &self.footing(&file.content).1, trust, false);
+        contents.no_older_than(file.values_modified())
     }
 
     /// Its [`Footing::digest`] and [`Footing::scopes`].
@@ -124,7 +116,7 @@ impl Tree {
         let Some((stream, bytes)) = content.stream().zip(content.stream_bytes(0..content.size())) else {
             return (Some(0), Vec::new());
         };
-        let _tracing = self.sweeps.tracers.enter();
+        let _tracing = self.tracers.enter();
         let size = stream.element_size();
         let footing = Footing::of(&stream.node, bytes.start / size..bytes.end / size);
         (footing.digest(), footing.scopes())
@@ -142,6 +134,7 @@ impl File {
             is_retired: false,
             layout_modified: now,
             values_modified: now,
+            last_look: Arc::default(),
             writer: None,
         })
     }

@@ -41,7 +41,7 @@ impl Leaf {
             leaf.array.layout.header_bytes + if leaf.array.layout.trailing { TRAILING_BYTES } else { 0 };
         leaf.chunk_bytes = leaf.span(&leaf.tile, &strides).saturating_add(around);
         leaf.tile_bytes = leaf.chunk_bytes;
-        if !leaf.is_coded() {
+        if !leaf.is_fetched_whole() {
             let bytes = if remote { REMOTE_TILE_BYTES } else { LOCAL_TILE_BYTES };
             leaf.tile
                 .iter_mut()
@@ -61,10 +61,12 @@ impl Leaf {
         !self.is_coded() && self.array.grid.axes.iter().all(|axis| axis.chunk_count() <= 1)
     }
 
-    /// Whether its chunks are read whole, so that one request can take in several.
+    /// Whether its chunks are read whole, so that they can be kept, and one request can take in several.
     pub fn is_fetched_whole(&self) -> bool {
-        let is_small = self.remote && self.chunk_bytes <= MERGED_CHUNK_BYTES;
-        self.is_coded() || (is_small && self.array.is_packed && !self.is_unchunked())
+        // A small remote file costs less whole than a request for its size would.
+        let small = if self.array.is_packed { MERGED_CHUNK_BYTES } else { REMOTE_TILE_BYTES };
+        let is_one_stretch = self.array.is_packed && self.is_unchunked();
+        self.is_coded() || (self.remote && self.chunk_bytes <= small && !is_one_stretch)
     }
 
     /// Whether a write changes bytes of a larger file, and does not replace a chunk's own.

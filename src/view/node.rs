@@ -15,6 +15,8 @@ pub struct Node {
     pub step: Step,
     /// Whether any array beneath it is compressed.
     pub coded: bool,
+    /// How many paths lead from it to a stored array.
+    pub paths: u64,
     /// If any array beneath it is remote, the threads of the first such source.
     pub fetchers: Option<Arc<Fetchers>>,
 }
@@ -40,7 +42,14 @@ impl Node {
     pub fn leaf(leaf: Arc<Leaf>) -> Arc<Self> {
         let (shape, dtype) = (leaf.array.grid.shape(), leaf.array.dtype);
         let (coded, fetchers) = (leaf.is_coded(), leaf.remote.then(|| leaf.tracked.store.fetchers().clone()));
-        let node = Arc::new(Self { shape, element: dtype.element, coded, fetchers, step: Step::Leaf(leaf) });
+        let node = Arc::new(Self {
+            shape,
+            element: dtype.element,
+            coded,
+            fetchers,
+            paths: 1,
+            step: Step::Leaf(leaf),
+        });
         if dtype.big_endian { node.converted(Conversion::Swap(dtype.element)) } else { node }
     }
 
@@ -60,6 +69,7 @@ impl Node {
             element,
             coded,
             fetchers,
+            paths: parts.iter().map(|part| part.paths).fold(0, u64::saturating_add),
             step: Step::Join(Join { axis, parts, edges, interleaved }),
         })
     }
@@ -112,6 +122,13 @@ impl Node {
     }
 
     fn above(&self, shape: Vec<u64>, element: Element, step: Step) -> Arc<Self> {
-        Arc::new(Self { shape, element, step, coded: self.coded, fetchers: self.fetchers.clone() })
+        Arc::new(Self {
+            shape,
+            element,
+            step,
+            coded: self.coded,
+            paths: self.paths,
+            fetchers: self.fetchers.clone(),
+        })
     }
 }

@@ -17,7 +17,7 @@ use crate::threads::{map_in_parallel, map_stamps, openers};
 use crate::{Result, ensure, err, hash_of};
 
 /// What the description of one array takes, without its attributes.
-const MEMBER_BYTES: u64 = 2 << 10;
+const MEMBER_BYTES: u64 = 3 << 10;
 /// And what the way back to its coordinates adds, for each axis.
 const AXIS_BYTES: u64 = 512;
 
@@ -31,7 +31,7 @@ pub struct Parts {
 struct File {
     input: Input,
     watch: Arc<Watch>,
-    parts: Vec<Part>,
+    parts: Box<[Part]>,
 }
 
 /// One stored array of a source.
@@ -95,6 +95,7 @@ impl Parts {
             Verdict::Same => self.files.iter().map(|file| file.input.clone()).collect(),
             _ => self.opener.inputs(&listing)?,
         };
+        #[expect(clippy::mutable_key_type, reason = "a location's limit on requests is no part of its hash")]
         let known: HashMap<_, _, foldhash::fast::FixedState> =
             self.files.iter().zip(verdicts).map(|(file, verdict)| (&file.input, (file, verdict))).collect();
         let (opener, has_many_files) = (&self.opener, inputs.len() > 1);
@@ -143,7 +144,7 @@ impl Describer<'_> {
             let old = old.filter(|(_, verdict)| !(is_placed_blindly && *verdict == Verdict::Changed));
             self.part(opened, old.map(|(part, _)| *part)).context(|| name)
         })?;
-        Ok(Arc::new(File { input: input.clone(), watch, parts }))
+        Ok(Arc::new(File { input: input.clone(), watch, parts: parts.as_slice().into() }))
     }
 
     fn part(&self, opened: Opened, old: Option<&Part>) -> Result<Part> {

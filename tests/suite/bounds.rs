@@ -185,3 +185,77 @@ fn views_256_deep_with_every_step_fit_the_stacks_of_a_mount() {
     std::thread::sleep(std::time::Duration::from_secs(1));
     assert_eq!(mount.values::<i32>("v256.bin"), [256; 6]);
 }
+
+#[test]
+fn a_stack_of_many_small_files_is_transposed_in_a_few_passes() {
+    const FILES: usize = 12_000;
+    let folder = Folder::new();
+    (0..FILES).for_each(|n| folder.write(&format!("{n}.raw"), [n as u8; 64]));
+    let tree = folder.tree(
+        "mount.memory = '64MiB'\nsources.a = { path = '*.raw', dtype = 'u1', shape = [64], stack = 0 }",
+    );
+    let before = tree.stat("source_requests");
+    assert!(tree.bytes("a.T.bin") == Vec::from_iter((0..FILES).map(|n| n as u8)).repeat(64));
+    assert!(tree.stat("source_requests") - before <= 4 * FILES as u64);
+}
+
+#[test]
+fn a_long_chain_of_joins_is_read() {
+    let folder = Folder::new();
+    folder.write_npy("a.npy", "<i4", &[3, 1], &[1, 2, 3]);
+    let views: String =
+        (0..100).map(|n| format!("views.v{} = {{ source = ['v{n}', 'v0'], concat = 1 }}\n", n + 1)).collect();
+    let tree = folder.tree(&format!("sources.v0.path = 'a.npy'\n{views}"));
+    let stream = tree.open("v100.bin").unwrap().content.stream().unwrap().clone();
+    assert_eq!(stream.node.window(0, 1, u64::MAX), 0..303);
+    assert_eq!(tree.values::<i32>("v100.bin"), [[1; 101], [2; 101], [3; 101]].concat());
+}
+
+#[test]
+fn masks_references_and_attributes_are_within_the_budget_or_refused() {
+    const LEN: usize = 40 * MIB;
+    let folder = Folder::new();
+    std::fs::File::create(folder.path("a.raw")).unwrap().set_len(LEN as u64).unwrap();
+    let mut mask = vec![1u8; LEN];
+    mask[7] = 0;
+    folder.write_npy("mask.npy", "|b1", &[LEN as u64], &mask);
+    let config = "mount.memory = '1MiB'\nsources.a = { path = 'a.raw', dtype = 'u1', shape = [-1] }
+                  views.v = { source = 'a', slice = '@mask.npy' }";
+    assert!(folder.mount(config).memory("VmHWM") <= 65 << 20);
+    folder.write_npy("mask.npy", "|b1", &[LEN as u64], &[0u8, 1].repeat(LEN / 2));
+    assert!(folder.refusal(config).contains("raise `memory`"));
+
+    let references: String = (0..400_000).map(|n| format!("\"{n}\": [\"a.raw\", 0, 1], ")).collect();
+    folder.write("a.json", format!("{{{references} \".zarray\": {{}}}}"));
+    assert!(folder.refusal("mount.memory = '1MiB'\nsources.a.path = 'a.json'").contains("raise `memory`"));
+
+    for n in 0..100 {
+        folder.write_zarr(&format!("{n}.zarr"), &[1], &[1], &[n]);
+        let attributes = serde_json::json!({"own": vec![n; 10_000], "shared": vec![1; 10_000]});
+        folder.write(&format!("{n}.zarr/.zattrs"), attributes.to_string());
+    }
+    let tree = folder.tree("mount.memory = '1MiB'\nsources.a = { path = '*.zarr', concat = 0 }");
+    assert_eq!(tree.json("a.json")["attributes"], serde_json::json!({"shared": vec![1; 10_000]}));
+}
+
+#[test]
+fn old_versions_and_remote_slices_leave_no_memory_or_threads_behind() {
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[640], &[1], &counting(640));
+    let server = crate::remote::server::Server::of_folder(folder.path(""));
+    let mount = folder.mount(&format!("sources.a.path = '{}/a.zarr'", server.url));
+    for first in (0..640).step_by(64) {
+        assert_eq!(mount.values::<i32>(&format!("a[{first}:{}].bin", first + 64))[0], first);
+    }
+    assert!(names_in(format!("/proc/{}/task", mount.stat("pid")).as_ref()).len() < 150);
+
+    let inodes = arrayfs::tree::Inodes::new(folder.tree("sources.a.path = 'a.zarr'"));
+    let held = || inodes.tree.engine.shared().resident.within_budget();
+    let before = held();
+    for len in 1..20 {
+        folder.write_zarr("a.zarr", &[len], &[len], &counting(len as usize));
+        inodes.tree.pass_seconds(1);
+        assert_eq!(inodes.look_up(&format!("a[:{len}].bin"), 1).unwrap().1.size, 4 * len);
+    }
+    assert_eq!((held(), inodes.count()), (before, 20));
+}

@@ -258,7 +258,7 @@ fn coordinates_are_requested_only_when_needed() {
 #[test]
 fn descriptions_and_selections_reuse_what_was_read() {
     let folder = datasets();
-    settle();
+    crate::support::settle();
     let split = folder.tree(&config(GRID, "split = 'time'\nfiles = ['{i}.img', '{i}.hdr', '{i}.json']"));
     split.json("0.json");
     let requests = split.stat("source_requests");

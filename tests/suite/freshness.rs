@@ -1,8 +1,13 @@
 //! What changed shows at the next open, and what did not stays cached.
 
 use std::fs::{self, File};
-use std::io::Read;
-use std::time::Duration;
+use std::io::{Read, Write};
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{FileExt, OpenOptionsExt, symlink};
+use std::process::Command;
+use std::time::{Duration, SystemTime};
+
+use memmap2::MmapMut;
 
 use crate::reading::{WAYS, Way, errno};
 use crate::support::*;
@@ -30,7 +35,7 @@ fn every_kind_of_change_shows_a_second_later() {
         npy(name, &[1, 2]);
     }
     npy("second", &[8, 9]);
-    std::os::unix::fs::symlink("first", folder.path("linked")).unwrap();
+    symlink("first", folder.path("linked")).unwrap();
     settle();
     let plain =
         ["changed", "filled", "emptied", "rechunked", "disguised", "grown", "shrunk", "renamed", "linked"];
@@ -70,7 +75,7 @@ fn every_kind_of_change_shows_a_second_later() {
     npy("new", &[5, 6]);
     fs::rename(folder.path("new"), folder.path("renamed")).unwrap();
     fs::remove_file(folder.path("linked")).unwrap();
-    std::os::unix::fs::symlink("second", folder.path("linked")).unwrap();
+    symlink("second", folder.path("linked")).unwrap();
     npy("picks", &[3, 0]);
     npy("parts/10.npy", &[7]);
     // Lookups in the meantime keep the kernel's names warm, which must not delay anything.
@@ -131,4 +136,140 @@ fn a_source_that_was_broken_at_one_open_is_back_at_a_later_one() {
     assert!(mount.errors().contains("a.npy"), "{}", mount.errors());
     folder.write_npy("a.npy", "<i4", &[2], &[2, 3]);
     assert_eq!(values(&mount, "a.bin"), [2, 3]);
+}
+
+fn modified(mount: &Mounted, name: &str) -> SystemTime {
+    fs::metadata(mount.path(name)).unwrap().modified().unwrap()
+}
+
+fn first_value(file: &File) -> i32 {
+    let mut bytes = [0; 4];
+    file.read_exact_at(&mut bytes, 0).unwrap();
+    i32::from_le_bytes(bytes)
+}
+
+#[test]
+fn the_mtime_is_the_same_at_each_mount_until_something_changes() {
+    let folder = Folder::new();
+    let npy = |name: &str| folder.write_npy(name, "<i4", &[2], &[0, 1]);
+    ["a.npy", "older.npy", "rows.npy", "parts/1.npy", "parts/2.npy", "first/a.npy", "second/a.npy"]
+        .into_iter()
+        .for_each(npy);
+    symlink("first", folder.path("current")).unwrap();
+    let config =
+        "sources = { a.path = 'a.npy', b = { path = 'parts/*', concat = 0 }, c.path = 'current/a.npy' }
+                  views.v = { source = 'a', slice = '@rows.npy' }";
+    folder.write("config.toml", config);
+    let times = || {
+        settle();
+        let mount = folder.mount_path("config.toml");
+        ["a[:].bin", "b[:].bin", "c[:].bin", "v.bin"].map(|name| modified(&mount, name))
+    };
+    let changes: [(&dyn Fn(), _); 6] = [
+        (&|| npy("unrelated.npy"), [false; 4]),
+        (&|| fs::rename(folder.path("older.npy"), folder.path("a.npy")).unwrap(), [true, false, false, true]),
+        (&|| npy("rows.npy"), [false, false, false, true]),
+        (&|| fs::remove_file(folder.path("parts/1.npy")).unwrap(), [false, true, false, false]),
+        (
+            &|| {
+                fs::remove_file(folder.path("current"))
+                    .and_then(|()| symlink("second", folder.path("current")))
+                    .unwrap()
+            },
+            [false, false, true, false],
+        ),
+        (&|| folder.write("config.toml", config), [true; 4]),
+    ];
+    let mut before = times();
+    for (change, moves) in changes {
+        change();
+        let after = times();
+        assert_eq!(std::array::from_fn(|n| after[n].cmp(&before[n])), moves.map(|moves| moves.cmp(&false)));
+        before = after;
+    }
+}
+
+#[test]
+fn what_is_written_in_place_shows_through_a_handle_that_has_it_cached() {
+    let folder = Folder::new();
+    folder.write_zarr("a.zarr", &[4], &[2], &[1, 2, 3, 4]);
+    folder.write("b.raw", bytes_of(&[1, 2]));
+    // SAFETY: nothing else changes the file while it is mapped.
+    let mut mapped = unsafe {
+        MmapMut::map_mut(&File::options().read(true).write(true).open(folder.path("b.raw")).unwrap())
+    }
+    .unwrap();
+    // Only the first change to a mapped page moves the file's times.
+    mapped[4] = 9;
+    settle();
+    let mount =
+        folder.mount("sources = { a.path = 'a.zarr', b = { path = 'b.raw', dtype = 'i4', shape = [2] } }");
+    let names = ["a.bin", "b.bin"];
+    let (held, before) =
+        (names.map(|name| File::open(mount.path(name)).unwrap()), names.map(|name| modified(&mount, name)));
+    assert_eq!(held.each_ref().map(first_value), [1, 1]);
+
+    fs::copy(folder.path("a.zarr/1"), folder.path("a.zarr/0")).unwrap();
+    mapped[0] = 3;
+    drop(mapped);
+    wait_a_second();
+    assert_eq!(held.each_ref().map(first_value), [3, 3]);
+    assert_eq!(names.map(|name| values(&mount, name)[0]), [3, 3]);
+    assert!(names.iter().zip(before).all(|(name, before)| modified(&mount, name) > before));
+}
+
+#[test]
+fn a_descriptor_reopens_to_the_new_version_and_keeps_the_old() {
+    let folder = Folder::new();
+    let replace = |values: &[i32]| {
+        folder.write_npy("new.npy", "<i4", &[values.len() as u64], values);
+        fs::rename(folder.path("new.npy"), folder.path("a.npy")).unwrap();
+        wait_a_second();
+    };
+    folder.write_npy("a.npy", "<i4", &[1], &[1]);
+    let mount = folder.mount("sources.a.path = 'a.npy'");
+    let held = File::open(mount.path("a.bin")).unwrap();
+    // Like a bind mount, it holds the inode and has no handle.
+    let pinned = File::options().read(true).custom_flags(libc::O_PATH).open(mount.path("a.npy")).unwrap();
+    let reopen = |file: &File| fs::read(format!("/dev/fd/{}", file.as_raw_fd())).unwrap();
+    assert_eq!((first_value(&held), reopen(&pinned)[128]), (1, 1));
+
+    replace(&[2]);
+    assert_eq!((reopen(&held)[0], reopen(&pinned)[128], values(&mount, "a.bin")[0]), (2, 2, 2));
+    assert_ne!(held.read_at(&mut [0; 4], 0).ok().map(|_| first_value(&held)), Some(2));
+}
+
+#[test]
+fn a_source_that_is_appended_to_without_a_pause_can_be_read_and_copied() {
+    const WIDTH: usize = 1024;
+    let (folder, rows) = (Folder::new(), counting(300 * WIDTH));
+    folder.write("a.raw", bytes_of(&rows));
+    let mount = folder.mount(
+        "sources.a = { path = 'a.raw', dtype = 'i4', shape = [-1, 1024] }
+         views = { v.source = 'a', rows = { source = 'a', slice = ':300', split = 0, files = ['rows/{i}'] } }",
+    );
+    let mut appended = File::options().append(true).open(folder.path("a.raw")).unwrap();
+    std::thread::scope(|scope| {
+        let reading = scope.spawn(|| {
+            let held = File::open(mount.path("v.bin")).unwrap();
+            for round in 0..6 {
+                let mut found = vec![0; 4 * rows.len()];
+                for file in [&held, &File::open(mount.path("v.bin")).unwrap()] {
+                    file.read_exact_at(&mut found, 0).unwrap();
+                    assert!(found == bytes_of(&rows));
+                }
+                let copy = Command::new("cp")
+                    .arg("-r")
+                    .args([mount.path("rows"), folder.path(&round.to_string())])
+                    .output();
+                assert_eq!(String::from_utf8(copy.unwrap().stderr).unwrap(), "");
+                std::thread::sleep(Duration::from_millis(200));
+            }
+        });
+        while !reading.is_finished() {
+            appended.write_all(&[7; 100]).unwrap();
+            std::thread::sleep(Duration::from_micros(50));
+        }
+    });
+    assert!(fs::metadata(mount.path("v.bin")).unwrap().len() > 4 * rows.len() as u64);
 }

@@ -5,9 +5,9 @@ use std::fs;
 use std::path::PathBuf;
 use std::sync::LazyLock;
 
+use crate::support::Folder;
 use arrayfs::Result;
 use arrayfs::dtype::{DType, Element};
-use crate::support::Folder;
 use arrayfs::source::zarr::{self, Zarr};
 use arrayfs::source::{Array, Container};
 use arrayfs::store::{Location, RemoteOptions};
@@ -312,7 +312,9 @@ fn the_shards_of_a_store_that_has_gone_are_not_absent() {
     fs::rename(&unpacked.folder, &moved).unwrap();
     assert_fails(tree.read(&file, 0..file.size()), &["does not exist"]);
     fs::rename(moved, &unpacked.folder).unwrap();
-    assert!(tree.read(&file, 0..file.size()).unwrap().into_vec() == elements(&unpacked.array().unwrap()).unwrap());
+    assert!(
+        tree.read(&file, 0..file.size()).unwrap().into_vec() == elements(&unpacked.array().unwrap()).unwrap()
+    );
 }
 
 /// Replaces one value, at any depth, with one that is extreme or of another kind.

@@ -3,6 +3,7 @@
 //! `ARRAYFS_SEEDS=1000..2000` names other seeds, for a longer search or to repeat a failure.
 
 mod array;
+mod changes;
 mod decodes;
 mod sources;
 mod views;
@@ -112,10 +113,14 @@ impl Case {
         }
     }
 
-    /// Writes its files, and opens them with a budget of at least `memory`.
-    fn open(&self, folder: &Folder, memory: usize, threads: usize) -> Tree {
+    fn write(&self, folder: &Folder) {
         self.side_files.iter().for_each(|(name, bytes)| folder.write(name, bytes));
         self.chunks.iter().for_each(|chunk| chunk.write(folder));
+    }
+
+    /// Writes its files, and opens them with a budget of at least `memory`.
+    fn open(&self, folder: &Folder, memory: usize, threads: usize) -> Tree {
+        self.write(folder);
         settle();
         let largest = self.chunks.iter().filter(|chunk| chunk.coded).map(|chunk| chunk.decoded_len).max();
         let memory = memory.max(4 * largest.unwrap_or(0));
@@ -137,7 +142,7 @@ impl Case {
 
     fn scan(&self, tree: &Tree, piece: usize) {
         for due in &self.files {
-            let file = fresh(tree, &due.path);
+            let file = tree.open(&due.path).unwrap();
             assert_eq!(file.size(), due.bytes.len() as u64, "the size of {}", due.path);
             (0..due.bytes.len())
                 .step_by(piece)
@@ -237,34 +242,6 @@ fn a_read_decodes_what_it_needs_once_and_nothing_else() {
             None => case.scan(&tree, any_piece(rng)),
         }
         assert_eq!(tree.stat("chunks_decoded"), needed);
-    });
-}
-
-#[test]
-fn a_change_shows_at_the_next_open_and_an_open_file_sees_old_or_new() {
-    for_each_seed(200..240, |seed, rng| {
-        let (elements, folder) = (any_size(rng).min(50_000), Folder::new());
-        let (old, new) = (Case::new(seed, 0, elements), Case::new(seed, 1, elements));
-        let tree = old.open(&folder, rng.choice([1 << 20, 1 << 30]).unwrap(), 2);
-        let handles = Vec::from_iter(old.files.iter().map(|due| fresh(&tree, &due.path)));
-        match old.any_read(rng).filter(|_| rng.bool()) {
-            Some((due, range)) => due.check(&tree, &fresh(&tree, &due.path), range),
-            None => old.scan(&tree, any_piece(rng)),
-        }
-        for (_, chunk) in old.chunks.iter().zip(&new.chunks).filter(|(old, new)| old.bytes != new.bytes) {
-            chunk.write(&folder);
-        }
-        if rng.bool() {
-            for ((old, new), file) in old.files.iter().zip(&new.files).zip(handles) {
-                let found = read(&tree, &file, &(0..old.bytes.len())).unwrap();
-                let size = old.bytes.len().checked_div(old.cells.len()).unwrap_or(1);
-                let either = old.bytes.chunks(size).zip(new.bytes.chunks(size));
-                assert!(
-                    found.chunks(size).zip(either).all(|(found, (old, new))| found == old || found == new)
-                );
-            }
-        }
-        new.scan(&tree, any_piece(rng));
     });
 }
 

@@ -4,6 +4,8 @@ use std::collections::HashMap;
 use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::io::{self, BufRead, BufReader, Write};
 use std::net::{TcpListener, TcpStream};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 
@@ -104,6 +106,18 @@ impl Server {
             }
         });
         server
+    }
+
+    /// Serves a folder as web servers do, with an ETag that follows each file and not its content.
+    pub fn of_folder(root: PathBuf) -> Self {
+        Self::start(move |request| {
+            let path = root.join(&request.path[1..]);
+            let (Ok(about), Ok(file)) = (path.metadata(), std::fs::read(&path)) else {
+                return Some(Reply::new(404, ""));
+            };
+            let etag = format!("\"{}-{}.{}\"", about.ino(), about.ctime(), about.ctime_nsec());
+            Some(Reply::ranged(request, &file).with("etag", etag))
+        })
     }
 
     pub fn requests(&self) -> Vec<Request> {

@@ -112,7 +112,9 @@ fn a_write_to_the_old_edge_of_a_grown_array_keeps_what_was_appended() {
 
 #[test]
 fn a_write_lands_where_it_was_aimed_though_an_index_file_changes() {
-    for (after, refusal) in [([5u64, 6], None), ([1, 1], Some("it repeats an element")), ([0, 11], Some("overlap"))] {
+    for (after, refusal) in
+        [([5u64, 6], None), ([1, 1], Some("it repeats an element")), ([0, 11], Some("overlap"))]
+    {
         let folder = small_zarr();
         folder.write_npy("list.npy", "<u8", &[2], &[0u64, 1]);
         let tree = folder.tree(

@@ -102,7 +102,11 @@ fn two_mounts_never_undo_each_others_writes() {
         folder.write_zarr("a.zarr", &[ROWS as u64, 2], &[64, 2], &[0; 2 * ROWS]);
         folder.write_npy("a.npy", "<i4", &[ROWS as u64, 2], &[0; 2 * ROWS]);
         folder.write("new/kept", "");
-        let config = |column| format!("sources.a = {source}\nviews.v = {{ source = 'a', slice = ':, {column}', writable = true }}");
+        let config = |column| {
+            format!(
+                "sources.a = {source}\nviews.v = {{ source = 'a', slice = ':, {column}', writable = true }}"
+            )
+        };
         let trees = [0, 1].map(|column| folder.tree(&config(column)));
         for value in 1..20 {
             std::thread::scope(|scope| {
@@ -124,7 +128,9 @@ fn saving_an_item_costs_the_same_however_many_there_are() {
         let folder = Folder::new();
         (0..items).for_each(|n| folder.write_npy(&format!("{n}.npy"), "<i4", &[2], &[0, 0]));
         settle();
-        let tree = folder.tree("sources.a = { path = '*.npy', ragged = true }\nviews.v = { source = 'a', writable = true }");
+        let tree = folder.tree(
+            "sources.a = { path = '*.npy', ragged = true }\nviews.v = { source = 'a', writable = true }",
+        );
         let before = tree.stat("source_requests");
         for item in 0..10 {
             let file = tree.open(&format!("v/{item}.bin")).unwrap();
@@ -139,13 +145,19 @@ fn saving_an_item_costs_the_same_however_many_there_are() {
 fn a_compressed_file_is_written_again_and_again_through_one_handle() {
     let folder = Folder::new();
     folder.write("a.zst", zstd::bulk::compress(cast_slice(&counting(4)), 1).unwrap());
-    let mount = folder.mount(&ZARR.replace("a.path = 'a.zarr'", "a = { path = 'a.zst', dtype = 'i4', shape = [4], compression = 'zstd' }"));
+    let mount = folder.mount(&ZARR.replace(
+        "a.path = 'a.zarr'",
+        "a = { path = 'a.zst', dtype = 'i4', shape = [4], compression = 'zstd' }",
+    ));
     let file = open(&mount, "v.bin");
     for element in 0..3 {
         put(&file, element, &[9]);
         file.sync_all().unwrap();
     }
-    assert_eq!((unzstd(&folder, "a.zst"), mount.values::<i32>("v.bin")), (vec![9, 9, 9, 3], vec![9, 9, 9, 3]));
+    assert_eq!(
+        (unzstd(&folder, "a.zst"), mount.values::<i32>("v.bin")),
+        (vec![9, 9, 9, 3], vec![9, 9, 9, 3])
+    );
 }
 
 #[test]
