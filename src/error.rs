@@ -19,6 +19,8 @@ pub enum ErrorKind {
     Stale,
     /// A source changed in the middle of a read, which is worth trying again.
     Changing,
+    /// An array holds text, where numbers are read.
+    Text,
     /// A server refused an object, as some do for one that is absent.
     Denied,
     /// A write to something that is not writable.
@@ -44,6 +46,10 @@ impl Error {
     pub fn new(message: impl Display) -> Self {
         let message = message.to_string();
         Self(Box::new(Details { kind: ErrorKind::Other, message, cure: None, span: None }))
+    }
+
+    pub fn holds_text() -> Self {
+        Self::new("it holds strings, which arrayfs does not read").of_kind(ErrorKind::Text)
     }
 
     pub fn of_kind(mut self, kind: ErrorKind) -> Self {

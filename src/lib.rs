@@ -15,6 +15,7 @@ pub mod error;
 pub mod file;
 pub mod fuse;
 pub mod index;
+pub mod meaning;
 pub mod source;
 pub mod stats;
 pub mod store;

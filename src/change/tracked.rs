@@ -153,6 +153,9 @@ impl Tracked {
             // The place came from an index in that file.
             object.check_version(seen)?;
         }
+        if let Chunk::File(_) = chunk {
+            placement.chunks.note_file(&located.index, file, seen.is_some())?;
+        }
         self.record(key, located, file, seen);
         if has_places {
             self.record(ANCHOR, located, anchor.location(), Some(anchor.sighting()));
@@ -311,7 +314,7 @@ impl Tracked {
     }
 
     fn describe_again(&self) -> Result<Placement> {
-        (self.describe)().map(|array| array.into_parts().0)
+        (self.describe)().map(|array| array.into_placement())
     }
 
     fn check_continues(&self, new: &Placement) -> Result<()> {

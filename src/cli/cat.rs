@@ -9,6 +9,7 @@ use arrayfs::{Result, Tree};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 
 use super::draft::{Drafts, Existing};
+use super::input::DataOptions;
 use super::{Outcome, input, print};
 
 const PIECE_BYTES: u64 = 1 << 20;
@@ -32,6 +33,8 @@ pub struct Read {
     /// A config, or a data file or URL
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     config: String,
+    #[command(flatten)]
+    options: DataOptions,
     /// A path in the mount, such as v.bin or 'v[0, ::2].npy'
     file: String,
     /// Start at this byte
@@ -44,7 +47,7 @@ pub struct Read {
 
 impl Read {
     pub fn open(&self) -> Outcome<(Tree, Arc<File>, Range<u64>)> {
-        let tree = input::open(&self.config)?;
+        let tree = input::open(&self.config, self.options)?;
         let file = tree.open(&self.file)?;
         let end = file.size().min(self.offset.saturating_add(self.length.unwrap_or(u64::MAX)));
         Ok((tree, file, self.offset.min(end)..end))

@@ -7,6 +7,7 @@ use arrayfs::{Result, Tree, err};
 
 use super::cat::{copy, progress_bar};
 use super::draft::{Drafts, Existing};
+use super::input::DataOptions;
 use super::{Outcome, input};
 
 /// Write every listed file for real, with no FUSE, and overwrite nothing
@@ -16,13 +17,15 @@ pub struct Args {
     /// A config, or a data file or URL
     #[arg(value_hint = clap::ValueHint::AnyPath)]
     config: String,
+    #[command(flatten)]
+    options: DataOptions,
     /// The folder to write into, made if need be
     dir: PathBuf,
 }
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let (tree, mut bytes) = (input::open(&self.config)?, 0u64);
+        let (tree, mut bytes) = (input::open(&self.config, self.options)?, 0u64);
         visit(&tree, "", &mut |path, entry| {
             let out = self.dir.join(path);
             if out.symlink_metadata().is_ok() {

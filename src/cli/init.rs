@@ -1,11 +1,13 @@
 use std::collections::HashSet;
 use std::path::Path;
 
+use arrayfs::error::ErrorKind;
 use arrayfs::source::{Array, Survey, survey};
 use arrayfs::tree::STATUS_FOLDER;
-use arrayfs::{Result, err};
+use arrayfs::{Error, Result, err};
 use toml_writer::{ToTomlKey, ToTomlValue, TomlStringBuilder};
 
+use super::input::DataOptions;
 use super::ls::describe_axes;
 use super::{Outcome, note, print};
 
@@ -16,6 +18,8 @@ pub struct Args {
     /// Files, Zarr folders or URLs
     #[arg(required = true, value_hint = clap::ValueHint::AnyPath)]
     data: Vec<String>,
+    #[command(flatten)]
+    options: DataOptions,
 }
 
 const VIEW_EXAMPLE: &str = r#"# With no views, each source is shown whole. With any, only the views are listed:
@@ -30,20 +34,23 @@ const MAX_STEM_BYTES: usize = 230;
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let text = config_for(&self.data)?;
+        let text = config_for(&self.data, self.options)?;
         print(|out| Ok(out.write_all(text.as_bytes())?))
     }
 }
 
 /// A source for each array that can be read. The others are named on standard error.
-pub fn config_for(paths: &[String]) -> Result<String> {
+pub fn config_for(paths: &[String], options: DataOptions) -> Result<String> {
     let mut sources = Vec::new();
     for path in paths {
         let Survey { file, arrays, skipped } = survey(path, &std::env::current_dir()?)?;
-        if arrays.is_empty() {
-            return Err(skipped.into_iter().next().unwrap_or_else(|| err!("{file} holds no array")));
+        if let ([], [only]) = (&arrays[..], &skipped[..]) {
+            return Err(only.clone().context("there is no numeric array to show"));
         }
-        skipped.iter().for_each(|error| note(format_args!("skipping {}", error.message())));
+        report_skipped(&file.to_string(), &skipped);
+        if arrays.is_empty() {
+            return Err(err!("{file} holds no numeric array that can be read"));
+        }
         let stem = Path::new(&file.name())
             .file_stem()
             .map_or("array".into(), |stem| stem.to_string_lossy().into_owned());
@@ -53,7 +60,7 @@ pub fn config_for(paths: &[String]) -> Result<String> {
                 _ if paths.len() > 1 => format!("{stem}/{dataset}"),
                 _ => dataset.clone(),
             };
-            sources.push((as_file_stem(&name), array.dims.len(), table(path, dataset, array)));
+            sources.push((as_file_stem(&name), array.dims.len(), table(path, dataset, array, options)));
         }
     }
 
@@ -73,19 +80,31 @@ pub fn config_for(paths: &[String]) -> Result<String> {
     Ok(text + &VIEW_EXAMPLE.replace("SOURCE", &example.unwrap_or_default().1))
 }
 
+/// Strings may be there by the hundred, and would hide the one array that matters.
+fn report_skipped(file: &str, skipped: &[Error]) {
+    let (strings, others): (Vec<_>, Vec<_>) =
+        skipped.iter().partition(|error| error.kind() == ErrorKind::Text);
+    match strings[..] {
+        [] => {}
+        [only] => note(format_args!("skipping {}", only.message())),
+        _ => note(format_args!("skipping {} arrays of strings in {file}", strings.len())),
+    }
+    others.iter().for_each(|error| note(format_args!("skipping {}", error.message())));
+}
+
 /// All of a source's table but its heading.
-fn table(path: &str, dataset: &str, array: &Array) -> String {
+fn table(path: &str, dataset: &str, array: &Array, options: DataOptions) -> String {
     let axes = describe_axes(&array.grid.shape(), &array.dims);
     let mut text = format!("# {} {axes}\npath = {}\n", array.dtype.element, quoted(path));
     if !dataset.is_empty() {
         text += &format!("dataset = {}\n", quoted(dataset));
     }
-    let has_any = |keys: [&str; 2]| {
-        keys.iter().any(|key| array.attributes.get(*key).is_some_and(|it| it.value != "NaN"))
-    };
-    if has_any(["scale_factor", "add_offset"]) {
+    let element = array.dtype.element;
+    if options.unpack && (element.is_float() || element.is_integer()) {
+        text += "unpack = true\n";
+    } else if array.meaning.packing.as_ref().is_some_and(|packing| !packing.is_idle()) {
         text += "# unpack = true  # the stored values are packed: this gives the real ones\n";
-    } else if has_any(["_FillValue", "missing_value"]) {
+    } else if array.meaning.packed_by().is_some() {
         text += "# unpack = true  # this makes missing values NaN\n";
     }
     text

@@ -13,17 +13,29 @@ pub const DEFAULT_CONFIG: &str = "config.toml";
 
 pub struct Input(ConfigText);
 
+/// How data is shown where there is no config to say.
+#[derive(clap::Args, Clone, Copy)]
+pub struct DataOptions {
+    /// With no config: give packed arrays their real values, and missing ones as NaN
+    #[arg(long)]
+    pub unpack: bool,
+}
+
 impl Input {
-    pub fn read(argument: &str) -> Outcome<Self> {
+    pub fn read(argument: &str, options: DataOptions) -> Outcome<Self> {
         let path = Path::new(argument);
         if argument == DEFAULT_CONFIG && !path.exists() {
             let cure = "name a config or a data file, or make one with `arrayfs init DATA > config.toml`";
             return Err(err!("there is no {DEFAULT_CONFIG} here").cure(cure).into());
         }
         Ok(Self(if Self::is_config(argument) {
+            if options.unpack {
+                let error = err!("--unpack is for data with no config");
+                return Err(error.cure("set `unpack = true` on the sources that need it").into());
+            }
             ConfigText::read(path)?
         } else {
-            ConfigText { path: None, text: init::config_for(&[argument.into()])? }
+            ConfigText { path: None, text: init::config_for(&[argument.into()], options)? }
         }))
     }
 
@@ -59,7 +71,7 @@ impl Input {
     }
 }
 
-pub fn open(argument: &str) -> Outcome<Tree> {
-    let input = Input::read(argument)?;
+pub fn open(argument: &str, options: DataOptions) -> Outcome<Tree> {
+    let input = Input::read(argument, options)?;
     input.tree(input.parse()?)
 }

@@ -10,7 +10,7 @@ use arrayfs::{Error, Result, Tree};
 use bytesize::ByteSize;
 use serde::Serialize;
 
-use super::input::{self, DEFAULT_CONFIG};
+use super::input::{self, DEFAULT_CONFIG, DataOptions};
 use super::{Outcome, print};
 
 /// Check a config, and list each view with its shape, type, size and files
@@ -20,6 +20,8 @@ pub struct Args {
     /// A config, or a data file or URL
     #[arg(default_value = DEFAULT_CONFIG, value_hint = clap::ValueHint::AnyPath)]
     config: String,
+    #[command(flatten)]
+    options: DataOptions,
     /// Print a JSON list
     #[arg(long)]
     json: bool,
@@ -34,6 +36,9 @@ struct Summary<'a> {
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     coords: BTreeMap<String, Ends>,
     dtype: String,
+    /// An attribute by which the values are not yet the real ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    packed: Option<&'static str>,
     order: Order,
     nbytes: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -45,7 +50,7 @@ struct Summary<'a> {
 
 impl Args {
     pub fn run(self) -> Outcome {
-        let tree = input::open(&self.config)?;
+        let tree = input::open(&self.config, self.options)?;
         let summaries = tree.listed.iter().map(|(name, files)| Summary::of(&tree, name, files));
         let summaries = summaries.collect::<Result<Vec<_>>>()?;
         print(|out| match self.json {
@@ -67,6 +72,7 @@ impl<'a> Summary<'a> {
             dims: item.as_ref().map_or(Vec::new(), |item| item.view.dims.to_vec()),
             coords: item.as_ref().map(|item| item.view.coordinate_ends()).unwrap_or_default(),
             dtype: published.dtype.to_string(),
+            packed: item.as_ref().and_then(|item| item.view.packed_by()),
             order: published.order,
             nbytes: published.byte_count(),
             items: published.item_count(),
@@ -83,7 +89,8 @@ impl<'a> Summary<'a> {
             Some(items) => format!("{items} items, the first {axes}"),
         };
         let order = if self.order == Order::F { "  Fortran order" } else { "" };
-        writeln!(out, "{}  {shape}  {}{order}  {}", self.name, self.dtype, ByteSize(self.nbytes))?;
+        let packed = self.packed.map(|attribute| format!("  packed ({attribute})")).unwrap_or_default();
+        writeln!(out, "{}  {shape}  {}{order}  {}{packed}", self.name, self.dtype, ByteSize(self.nbytes))?;
         for (dim, Ends { first, last }) in
             self.dims.iter().filter_map(|dim| self.coords.get_key_value(dim.as_ref()?))
         {

@@ -80,7 +80,9 @@ pub fn main() -> ExitCode {
         Err(help) => help.exit(),
     };
     // Only arrayfs's own log is on: those of its dependencies may hold URLs, secrets and all.
-    let filter = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn")).build();
+    let filter = env_logger::Builder::from_env(env_logger::Env::new().default_filter_or("warn"))
+        .format_target(false)
+        .build();
     log::set_max_level(filter.filter());
     let _ = log::set_boxed_logger(Box::new(OwnLog(filter)));
 

@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGXFSZ};
 use signal_hook::iterator::Signals;
 
 use super::daemon::Daemon;
-use super::input::{DEFAULT_CONFIG, Input};
+use super::input::{DEFAULT_CONFIG, DataOptions, Input};
 use super::{Outcome, note, signals};
 
 /// Check a config, mount it, and return once it can be read
@@ -20,6 +20,8 @@ pub struct Args {
     /// A config, or a data file or URL to show whole
     #[arg(default_value = DEFAULT_CONFIG, value_hint = clap::ValueHint::AnyPath)]
     config: String,
+    #[command(flatten)]
+    options: DataOptions,
     /// The folder to mount on, made if need be [default: the config's `point`, or mnt]
     dir: Option<PathBuf>,
     /// Stay until unmounted, and log to standard error
@@ -33,9 +35,10 @@ pub struct Args {
 impl Args {
     pub fn run(self) -> Outcome {
         // A config may come through a pipe that the daemon would close, but data may start threads.
-        let early = Input::is_config(&self.config).then(|| Input::read(&self.config)).transpose()?;
+        let early =
+            Input::is_config(&self.config).then(|| Input::read(&self.config, self.options)).transpose()?;
         let daemon = (!self.foreground).then(Daemon::fork).transpose()?;
-        let input = early.map_or_else(|| Input::read(&self.config), Ok)?;
+        let input = early.map_or_else(|| Input::read(&self.config, self.options), Ok)?;
         let config = input.parse()?;
         let point = MountPoint::at(&self.dir.unwrap_or_else(|| config.mount_point()))?;
 

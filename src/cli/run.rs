@@ -10,7 +10,7 @@ use signal_hook::consts::SIGCHLD;
 use signal_hook::iterator::SignalsInfo;
 use signal_hook::iterator::exfiltrator::WithRawSiginfo;
 
-use super::input::{DEFAULT_CONFIG, Input};
+use super::input::{DEFAULT_CONFIG, DataOptions, Input};
 use super::mount::mount;
 use super::signals::{fatal, is_ignored};
 use super::{Outcome, failed_reads};
@@ -24,6 +24,8 @@ pub struct Args {
     /// A config, or a data file or URL to show whole
     #[arg(default_value = DEFAULT_CONFIG, value_hint = clap::ValueHint::AnyPath)]
     config: String,
+    #[command(flatten)]
+    options: DataOptions,
     /// The folder to mount on [default: the config's `point`, or a temporary folder]
     #[arg(long, value_name = "DIR")]
     at: Option<PathBuf>,
@@ -34,7 +36,7 @@ pub struct Args {
 
 impl Args {
     pub fn run(self) -> Outcome<ExitCode> {
-        let input = Input::read(&self.config)?;
+        let input = Input::read(&self.config, self.options)?;
         let config = input.parse()?;
         let stated = self.at.or_else(|| config.mount.point.is_some().then(|| config.mount_point()));
         let temporary =

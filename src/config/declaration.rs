@@ -42,8 +42,10 @@ pub struct SourceDecl {
     pub stack: Option<At<AxisName>>,
     /// `false` joins even where coordinates, calendars or units disagree.
     pub check: Option<bool>,
-    /// Apply `scale_factor` and `add_offset`, with missing values as NaN.
+    /// Apply the file's scale and offset, with missing values as NaN.
     pub unpack: Option<At<bool>>,
+    /// A stored value that stands for no value, which the file does not name.
+    pub missing_value: Option<At<Scalar>>,
     /// What a chunk that was never written reads as.
     #[serde(default)]
     pub absent: Absent,
@@ -56,7 +58,9 @@ pub struct SourceDecl {
     pub endpoint: Option<String>,
     /// The region of an S3 bucket.
     pub region: Option<String>,
-    /// "instance" asks the machine's role for S3 credentials.
+    /// Whether a bucket's name goes in the endpoint's host or in its path.
+    pub addressing: Option<Addressing>,
+    /// "instance" asks the machine's role for S3 credentials, and "anonymous" sends none.
     pub credentials: Option<Credentials>,
 
     /// Raw data: the element type, as NumPy spells it.
@@ -120,7 +124,7 @@ pub struct ViewDecl {
     /// Round and saturate on the way to an integer type.
     #[serde(default)]
     pub clamp: bool,
-    /// The value that stands in for NaN.
+    /// The value that stands in for NaN, and for any marker that is left.
     pub missing: Option<At<Scalar>>,
 
     /// The order of the elements in this view's files.
@@ -193,10 +197,18 @@ pub enum Absent {
     Error,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Credentials {
     Instance,
+    Anonymous,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Addressing {
+    Path,
+    Virtual,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display};
 
-use crate::{Result, ensure, err};
+use crate::{Result, bail, ensure, err};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Calendar {
@@ -14,6 +14,19 @@ pub enum Calendar {
     NoLeap,
     AllLeap,
     Days360,
+    /// Gregorian, by the atomic clock.
+    Tai,
+    /// Gregorian, and the only one whose leap seconds are counted.
+    Utc,
+    Explicit(Months),
+}
+
+/// A calendar that a file spells out, as those of other planets and ages are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Months {
+    lengths: [u8; 12],
+    /// The first leap year from 0, with one in every four, and the month that gains the day.
+    leap: Option<(u8, u8)>,
 }
 
 /// A day. The year before 1 is 0 here, whatever a calendar calls it.
@@ -25,10 +38,10 @@ pub(super) struct Date {
 }
 
 const FIRST_GREGORIAN_DATE: Date = Date { year: 1582, month: 10, day: 15 };
-const FIRST_GREGORIAN_DAY: i128 = 578_103;
+pub(super) const FIRST_GREGORIAN_DAY: i128 = 578_103;
 
 /// The first name of each is the one that is printed.
-const NAMES: [(&str, Calendar); 9] = [
+const NAMES: [(&str, Calendar); 11] = [
     ("standard", Calendar::Standard),
     ("gregorian", Calendar::Standard),
     ("proleptic_gregorian", Calendar::ProlepticGregorian),
@@ -38,6 +51,8 @@ const NAMES: [(&str, Calendar); 9] = [
     ("all_leap", Calendar::AllLeap),
     ("366_day", Calendar::AllLeap),
     ("360_day", Calendar::Days360),
+    ("tai", Calendar::Tai),
+    ("utc", Calendar::Utc),
 ];
 
 impl Calendar {
@@ -47,6 +62,22 @@ impl Calendar {
         found.map(|&(_, calendar)| calendar).ok_or_else(|| {
             err!("the calendar {name:?} is not one of {}", NAMES.map(|(known, _)| known).join(", "))
         })
+    }
+
+    /// The one that the attributes `month_lengths`, `leap_year` and `leap_month` describe. If it has a
+    /// well-known name as well, the two must agree.
+    pub fn explicit(name: Option<&str>, lengths: &[i128], leap: Option<(i128, i128)>) -> Result<Self> {
+        let days = lengths.iter().map(|&days| u8::try_from(days).ok().filter(|&days| days > 0));
+        let days = days.collect::<Option<Vec<_>>>().and_then(|days| days.try_into().ok());
+        let Some(days) = days else { bail!("`month_lengths` must be twelve numbers from 1 to 255") };
+        ensure!(leap.is_none_or(|(_, month)| (1..=12).contains(&month)), "`leap_month` must be from 1 to 12");
+        let Some(Ok(named)) = name.map(Self::parse) else {
+            let leap = leap.map(|(year, month)| (year.rem_euclid(4) as u8, month as u8));
+            return Ok(Self::Explicit(Months { lengths: days, leap }));
+        };
+        let agree = (1..=12).map(|month| named.month_len(1, month)).eq(lengths.iter().copied());
+        ensure!(agree, "`month_lengths` are not those of the {named} calendar");
+        Ok(named)
     }
 
     /// Whether the year before 1 is written 0. If not, it is -1.
@@ -90,20 +121,28 @@ impl Calendar {
         let julian = 365 * year + multiples_before(4);
         match self {
             Self::Julian => julian,
-            Self::Standard | Self::ProlepticGregorian => {
+            Self::Standard | Self::ProlepticGregorian | Self::Tai | Self::Utc => {
                 julian - multiples_before(100) + multiples_before(400) + 2
             }
             Self::NoLeap => 365 * year,
             Self::AllLeap => 366 * year,
             Self::Days360 => 360 * year,
+            Self::Explicit(Months { lengths, leap }) => {
+                let leap_days = leap.map_or(0, |(first, _)| (year - i128::from(first) + 3).div_euclid(4));
+                lengths.map(i128::from).iter().sum::<i128>() * year + leap_days
+            }
         }
     }
 
     fn month_len(self, year: i128, month: i128) -> i128 {
-        match month {
-            _ if self == Self::Days360 => 30,
-            2 => 28 + (self.year_start(year + 1) - self.year_start(year) - 365),
-            4 | 6 | 9 | 11 => 30,
+        match (self, month) {
+            (Self::Explicit(Months { lengths, leap }), _) => {
+                let gains_a_day = leap == Some((year.rem_euclid(4) as u8, month as u8));
+                i128::from(lengths[month as usize - 1]) + i128::from(gains_a_day)
+            }
+            (Self::Days360, _) => 30,
+            (_, 2) => 28 + (self.year_start(year + 1) - self.year_start(year) - 365),
+            (_, 4 | 6 | 9 | 11) => 30,
             _ => 31,
         }
     }
@@ -111,6 +150,7 @@ impl Calendar {
 
 impl Display for Calendar {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
-        f.write_str(NAMES.iter().find(|(_, calendar)| calendar == self).map_or("", |(name, _)| name))
+        let name = NAMES.iter().find(|(_, calendar)| calendar == self);
+        f.write_str(name.map_or("`month_lengths`", |(name, _)| name))
     }
 }

@@ -3,6 +3,7 @@
 use std::fmt::{self, Display};
 use std::hash::BuildHasher;
 
+use super::calendar::Calendar;
 use super::{Coordinate, Scale};
 
 /// Digests are polynomials in this, so that those of two runs give that of both.
@@ -17,6 +18,12 @@ pub struct Outline {
     /// Strictly. A lone coordinate does both.
     pub rises: bool,
     pub falls: bool,
+    /// The least and the greatest distance between neighbours that differ.
+    pub steps: Option<(f64, f64)>,
+    /// The furthest that a number is from 0.
+    pub(super) magnitude: f64,
+    /// Whether float32 holds each exactly, as it does those that were widened from it.
+    pub(super) fits_single: bool,
     /// Of the coordinates as they are, and rounded to float32.
     digests: [u64; 2],
     /// `BASE` to the power of their number.
@@ -27,21 +34,27 @@ pub struct Outline {
 impl Outline {
     pub fn of(scale: &Scale, coordinate: Coordinate) -> Self {
         let is_known = coordinate.partial_cmp(&coordinate).is_some();
-        Self {
+        let mut outline = Self {
             scale: scale.clone(),
             first: coordinate,
             last: coordinate,
             rises: is_known,
             falls: is_known,
+            steps: None,
+            magnitude: 0.0,
+            fits_single: true,
             digests: digests(coordinate),
             weight: BASE,
             is_single: matches!(coordinate, Coordinate::Single(_)),
-        }
+        };
+        outline.measure(coordinate);
+        outline
     }
 
     /// Adds a coordinate of the same array.
     pub fn push(&mut self, next: Coordinate) {
         self.go_on(next, next, digests(next), BASE);
+        self.measure(next);
     }
 
     pub fn append(&mut self, next: &Self) {
@@ -49,6 +62,9 @@ impl Outline {
         self.rises &= next.rises;
         self.falls &= next.falls;
         self.is_single |= next.is_single;
+        self.fits_single &= next.fits_single;
+        self.magnitude = self.magnitude.max(next.magnitude);
+        next.steps.into_iter().flat_map(<[f64; 2]>::from).for_each(|step| self.add_step(step));
     }
 
     pub fn is_ordered(&self) -> bool {
@@ -61,9 +77,38 @@ impl Outline {
         self.digests[precision] == other.digests[precision]
     }
 
+    /// Whether their dates are of one calendar, or of two that agree on them.
+    pub fn shares_calendar(&self, other: &Self) -> bool {
+        let fits = |outline: &Self, other: Calendar| {
+            let agrees =
+                |end| matches!(end, Coordinate::Time(instant, own) if own.agrees_from(other, instant));
+            agrees(outline.first) && agrees(outline.last)
+        };
+        match [self, other].map(|outline| outline.scale.time.map(|units| units.calendar)) {
+            [Some(ours), Some(theirs)] => ours == theirs || fits(self, theirs) || fits(other, ours),
+            [ours, theirs] => ours == theirs,
+        }
+    }
+
+    fn measure(&mut self, coordinate: Coordinate) {
+        let number = coordinate.as_f64();
+        if number.is_finite() {
+            self.magnitude = self.magnitude.max(number.abs());
+            self.fits_single &= f64::from(number as f32) == number;
+        }
+    }
+
+    fn add_step(&mut self, step: f64) {
+        if step > 0.0 {
+            self.steps =
+                Some(self.steps.map_or((step, step), |(least, most)| (least.min(step), most.max(step))));
+        }
+    }
+
     fn go_on(&mut self, first: Coordinate, last: Coordinate, digests: [u64; 2], weight: u64) {
         self.rises &= self.last < first;
         self.falls &= self.last > first;
+        self.add_step(self.last.distance(first));
         self.last = last;
         self.digests = [0, 1].map(|n| self.digests[n].wrapping_mul(weight).wrapping_add(digests[n]));
         self.weight = self.weight.wrapping_mul(weight);

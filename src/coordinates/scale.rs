@@ -2,18 +2,15 @@
 
 use std::sync::Arc;
 
-use bytemuck::pod_read_unaligned as read;
-use half::{bf16, f16};
+use serde_json::Value;
 
-use super::Coordinate;
 use super::calendar::Calendar;
 use super::time::TimeUnits;
+use super::{Coordinate, Outline};
 use crate::dtype::{Element, Number};
+use crate::meaning::Meaning;
 use crate::source::Attributes;
 use crate::{Error, Result, ensure};
-
-/// Unpacking leaves rounding errors, so a number may be off by this share of `scale_factor`.
-const PACKED_SLACK: f64 = 0.01;
 
 #[derive(Clone)]
 pub struct Scale {
@@ -22,8 +19,10 @@ pub struct Scale {
     /// Units of time that are not understood, and why.
     pub obscure: Option<Arc<(String, Error)>>,
     pub geographic: Option<Geographic>,
-    /// How far a written number may be from the coordinate that it means.
-    pub(super) slack: f64,
+    /// Those of plain numbers, if it has any.
+    pub units: Option<Arc<str>>,
+    /// Whether it has been through float32.
+    is_single: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -33,25 +32,54 @@ pub enum Geographic {
 }
 
 impl Scale {
-    /// `element` is the type once unpacked, and `attributes` are those that the file has.
-    pub fn new(name: &str, element: Element, attributes: &Attributes) -> Result<Self> {
+    /// `element` is the type once unpacked, and the rest is what the file has.
+    pub fn new(name: &str, element: Element, attributes: &Attributes, meaning: &Meaning) -> Result<Self> {
         ensure!(!element.is_complex(), "it holds {element}, which has no order");
         let text = |key| attributes.get(key).and_then(|attribute| attribute.value.as_str());
         let units = text("units").unwrap_or_default();
         let geographic = Geographic::of(text("standard_name").unwrap_or(name), units);
         let (time, units) = match element {
             Element::DateTime(tick) => (TimeUnits::of_ticks(tick).map(Some), tick.to_string()),
-            _ => {
-                let calendar = text("calendar").map_or(Ok(Calendar::default()), Calendar::parse);
-                (calendar.and_then(|calendar| TimeUnits::parse(units, calendar)), units.into())
-            }
+            _ => (calendar(attributes).and_then(|calendar| TimeUnits::parse(units, calendar)), units.into()),
         };
         let (time, obscure) = match time {
             Ok(time) => (time, None),
-            Err(error) => (None, Some(Arc::new((units, error)))),
+            Err(error) => (None, Some(Arc::new((units.clone(), error)))),
         };
-        let step = attributes.get("scale_factor").and_then(|factor| factor.value.as_f64());
-        Ok(Self { element, time, obscure, geographic, slack: step.unwrap_or(0.0).abs() * PACKED_SLACK })
+        let units = (time.is_none() && obscure.is_none() && !units.trim().is_empty()).then(|| units.into());
+        let has_single_factor =
+            meaning.packing.as_ref().is_some_and(|it| !it.is_idle() && it.types.contains(&Element::F32));
+        Ok(Self {
+            element,
+            time,
+            obscure,
+            geographic,
+            units,
+            is_single: has_single_factor || element.size() < 8,
+        })
+    }
+
+    pub fn is_longitude(&self) -> bool {
+        self.geographic == Some(Geographic::Longitude) && self.time.is_none()
+    }
+
+    pub fn has_rounding_errors(&self) -> bool {
+        self.element.is_float() && self.time.is_none()
+    }
+
+    /// How far a written number may be from the coordinate that it means, among these. The errors of
+    /// a grid go with its largest value, and build up where it was made by adding steps.
+    pub fn slack(&self, outline: &Outline) -> f64 {
+        let share = match outline.steps {
+            _ if !self.has_rounding_errors() => 0.0,
+            _ if self.is_single || (outline.fits_single && outline.steps.is_some()) => {
+                2.0 * f64::from(f32::EPSILON)
+            }
+            Some(_) => 1e-10,
+            None => 8.0 * f64::EPSILON,
+        };
+        let magnitude = outline.magnitude.max(if self.is_longitude() { 360.0 } else { 0.0 });
+        (share * magnitude).min(outline.steps.map_or(f64::INFINITY, |(least, _)| least / 100.0))
     }
 
     /// The coordinates that these little-endian elements stand for.
@@ -81,21 +109,27 @@ impl Scale {
     }
 
     fn number(&self, bytes: &[u8]) -> Coordinate {
-        Coordinate::Integer(match self.element {
-            Element::F16 => return Coordinate::Single(read::<f16>(bytes).into()),
-            Element::BF16 => return Coordinate::Single(read::<bf16>(bytes).into()),
-            Element::F32 => return Coordinate::Single(read(bytes)),
-            Element::F64 => return Coordinate::Double(read(bytes)),
-            Element::Bool | Element::U8 => bytes[0].into(),
-            Element::U16 => read::<u16>(bytes).into(),
-            Element::U32 => read::<u32>(bytes).into(),
-            Element::U64 => read::<u64>(bytes).into(),
-            Element::I8 => read::<i8>(bytes).into(),
-            Element::I16 => read::<i16>(bytes).into(),
-            Element::I32 => read::<i32>(bytes).into(),
-            _ => read::<i64>(bytes).into(),
-        })
+        match Number::from_stored(bytes, self.element) {
+            Number::Integer(integer) => Coordinate::Integer(integer),
+            Number::Float(float) if self.element == Element::F64 => Coordinate::Double(float),
+            Number::Float(float) => Coordinate::Single(float as f32),
+        }
     }
+}
+
+fn calendar(attributes: &Attributes) -> Result<Calendar> {
+    let value = |key| attributes.get(key).map(|attribute| &attribute.value);
+    let whole =
+        |value: &Value| value.as_f64().filter(|number| number.fract() == 0.0).map(|number| number as i128);
+    let name = value("calendar").and_then(Value::as_str);
+    let Some(lengths) = value("month_lengths") else {
+        return name.map_or(Ok(Calendar::default()), Calendar::parse);
+    };
+    let lengths = Vec::from_iter(lengths.as_array().into_iter().flatten().filter_map(whole));
+    let leap = value("leap_year")
+        .and_then(whole)
+        .map(|year| (year, value("leap_month").and_then(whole).unwrap_or(2)));
+    Calendar::explicit(name, &lengths, leap)
 }
 
 impl Geographic {

@@ -1,5 +1,5 @@
 //! Time axes as CF describes them: stored numbers to instants, and instants to and from ISO text.
-//! There are no leap seconds, and everything is in UTC.
+//! Everything is in UTC, and only the `utc` calendar has leap seconds.
 //!
 //! ```
 //! use arrayfs::coordinates::{calendar::Calendar, time::TimeUnits};
@@ -13,8 +13,9 @@
 //! ```
 
 use std::ops::Range;
+use std::sync::LazyLock;
 
-use super::calendar::{Calendar, Date};
+use super::calendar::{Calendar, Date, FIRST_GREGORIAN_DAY};
 use crate::dtype::TimeUnit;
 use crate::error::Context;
 use crate::{Result, bail, ensure, err};
@@ -25,9 +26,20 @@ const HOUR: i128 = 60 * MINUTE;
 const DAY: i128 = 24 * HOUR;
 const CENTURY: i128 = 36_525 * DAY;
 
+/// The years in which June, and those in which December, ended with a leap second.
+const LEAP_JUNES: [i128; 11] = [1972, 1981, 1982, 1983, 1985, 1992, 1993, 1994, 1997, 2012, 2015];
+const LEAP_DECEMBERS: [i128; 16] =
+    [1972, 1973, 1974, 1975, 1976, 1977, 1978, 1979, 1987, 1989, 1990, 1995, 1998, 2005, 2008, 2016];
+
 /// A moment, to the nanosecond. Two of one calendar compare exactly, whatever their units were.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Instant(i128);
+
+impl Instant {
+    pub(super) fn seconds_from(self, other: Self) -> f64 {
+        (self.0 - other.0) as f64 / SECOND as f64
+    }
+}
 
 /// What the numbers on a time axis count, and from when.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -125,13 +137,46 @@ fn unit_len(unit: &str, calendar: Calendar) -> Result<i128> {
 }
 
 impl Calendar {
+    /// Whether the two give this moment, and all that follow it, the same date.
+    pub fn agrees_from(self, other: Self, instant: Instant) -> bool {
+        let is_gregorian = |calendar| matches!(calendar, Self::Standard | Self::ProlepticGregorian);
+        self == other || (is_gregorian(self) && is_gregorian(other) && instant.0 >= FIRST_GREGORIAN_DAY * DAY)
+    }
+
+    /// The midnights that followed a leap second, in order, by a clock that has none.
+    fn leaps(self) -> &'static [i128] {
+        static MIDNIGHTS: LazyLock<Vec<i128>> = LazyLock::new(|| {
+            let months =
+                LEAP_JUNES.map(|year| (year, 7)).into_iter().chain(LEAP_DECEMBERS.map(|year| (year + 1, 1)));
+            let days =
+                months.flat_map(|(year, month)| Calendar::Utc.day_number(Date { year, month, day: 1 }));
+            let mut midnights = Vec::from_iter(days.map(|day| day * DAY));
+            midnights.sort();
+            midnights
+        });
+        if self == Self::Utc { &MIDNIGHTS } else { &[] }
+    }
+
+    /// The moment at which a clock shows this.
+    fn instant(self, clock: i128) -> i128 {
+        clock + self.leaps().partition_point(|&midnight| midnight <= clock) as i128 * SECOND
+    }
+
     /// `2020-01-03T06:00:00`, with a fraction of a second if there is one.
     pub fn iso(self, Instant(instant): Instant) -> String {
-        let Date { year, month, day } = self.date(instant.div_euclid(DAY));
+        let begun = self
+            .leaps()
+            .iter()
+            .zip(0..)
+            .filter(|&(midnight, earlier)| instant >= midnight + earlier * SECOND);
+        let clock = instant - begun.count() as i128 * SECOND;
+        let is_leap_second = self.instant(clock) != instant;
+        let Date { year, month, day } = self.date(clock.div_euclid(DAY));
         let year = year - i128::from(year <= 0 && !self.has_year_zero());
         let (sign, year) = (if year < 0 { "-" } else { "" }, year.abs());
-        let time = instant.rem_euclid(DAY);
+        let time = clock.rem_euclid(DAY);
         let (hour, minute, second) = (time / HOUR, time % HOUR / MINUTE, time % MINUTE / SECOND);
+        let second = second + i128::from(is_leap_second);
         let fraction = format!(".{:09}", time % SECOND);
         let fraction = fraction.trim_end_matches("000").trim_end_matches('.');
         format!("{sign}{year:04}-{month:02}-{day:02}T{hour:02}:{minute:02}:{second:02}{fraction}")
@@ -148,7 +193,7 @@ impl Calendar {
     }
 
     fn period_of(self, written: &Written) -> Result<Range<Instant>> {
-        let &Written { year, month, day, time, precision, zone } = written;
+        let &Written { year, month, day, time, precision, zone, is_leap_second } = written;
         ensure!(year != 0 || self.has_year_zero(), "there is no year 0 in the {self} calendar");
         let year = year + i128::from(year < 0 && !self.has_year_zero());
         let midnight =
@@ -159,7 +204,13 @@ impl Calendar {
             (Some(month), None) => midnight(year, month + 1, 1)?,
             (_, Some(_)) => start + precision,
         };
-        Ok(Instant(start - zone)..Instant(end - zone))
+        let (start, end) = (start - zone, end - zone);
+        if is_leap_second {
+            let midnight = (start.div_euclid(SECOND) + 1) * SECOND;
+            ensure!(self.leaps().contains(&midnight), "there is no such second in the {self} calendar");
+        }
+        let first = self.instant(start) + i128::from(is_leap_second) * SECOND;
+        Ok(Instant(first)..Instant(if precision <= SECOND { first + precision } else { self.instant(end) }))
     }
 }
 
@@ -174,6 +225,8 @@ struct Written {
     precision: i128,
     /// How far the clock is ahead of UTC.
     zone: i128,
+    /// Whether it names second 60, for which `time` has 59.
+    is_leap_second: bool,
 }
 
 impl Written {
@@ -181,11 +234,13 @@ impl Written {
         let mut text = Cursor(text);
         let year = if text.skip("-") { -text.number("", 6)? } else { text.number("", 6)? };
         let (month, day) = (text.number("-", 2), text.number("-", 2));
-        let (mut time, mut precision) = (0, DAY);
+        let (mut time, mut precision, mut is_leap_second) = (0, DAY, false);
         let has_time = day.is_some() && (text.skip("T") || text.skip("_") || text.skip_spaces());
         if has_time {
             for (separator, unit, limit) in [("", HOUR, 24), (":", MINUTE, 60), (":", SECOND, 60)] {
                 let Some(count) = text.number(separator, 2) else { break };
+                is_leap_second = (unit, count) == (SECOND, 60);
+                let count = count - i128::from(is_leap_second);
                 (time, precision) = (time + (count < limit).then_some(count)? * unit, unit);
             }
         }
@@ -195,7 +250,7 @@ impl Written {
             }
         }
         let zone = if day.is_some() { text.zone()? } else { 0 };
-        text.0.is_empty().then_some(Self { year, month, day, time, precision, zone })
+        text.0.is_empty().then_some(Self { year, month, day, time, precision, zone, is_leap_second })
     }
 }
 

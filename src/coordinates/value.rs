@@ -8,7 +8,7 @@ use serde::{Serialize, Serializer};
 use super::calendar::Calendar;
 use super::time::Instant;
 
-/// Numbers compare at the coarser of their two precisions, and times only within one calendar.
+/// Numbers compare at the coarser of their two precisions, and times only where their calendars agree.
 #[derive(Clone, Copy, Debug)]
 pub enum Coordinate {
     Integer(i128),
@@ -26,6 +26,27 @@ impl Coordinate {
         match self {
             Self::Single(single) => single.to_string().parse().unwrap_or(f64::NAN),
             _ => self.as_f64(),
+        }
+    }
+
+    /// The same longitude, some whole turns further east.
+    pub fn turned(self, turns: i64) -> Self {
+        // So that 359.9 becomes -0.1, without the error that its sum would bring to light.
+        let decimal = || ((self.decimal() + 360.0 * turns as f64) * 1e11).round() / 1e11;
+        match self {
+            _ if turns == 0 => self,
+            Self::Integer(integer) => Self::Integer(integer + 360 * i128::from(turns)),
+            Self::Single(_) => Self::Single(decimal() as f32),
+            _ => Self::Double(decimal()),
+        }
+    }
+
+    /// Between times, in seconds.
+    pub fn distance(self, other: Self) -> f64 {
+        match (self, other) {
+            (Self::Time(a, _), Self::Time(b, _)) => a.seconds_from(b).abs(),
+            (Self::Integer(a), Self::Integer(b)) => a.abs_diff(b) as f64,
+            _ => (self.as_f64() - other.as_f64()).abs(),
         }
     }
 
@@ -49,7 +70,9 @@ impl PartialEq for Coordinate {
 impl PartialOrd for Coordinate {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         match (*self, *other) {
-            (Self::Time(a, own), Self::Time(b, calendar)) => (own == calendar).then(|| a.cmp(&b)),
+            (Self::Time(a, own), Self::Time(b, calendar)) => {
+                own.agrees_from(calendar, a.max(b)).then(|| a.cmp(&b))
+            }
             (Self::Integer(a), Self::Integer(b)) => Some(a.cmp(&b)),
             (Self::Single(a), b) => a.partial_cmp(&(b.as_f64() as f32)),
             (a, Self::Single(b)) => (a.as_f64() as f32).partial_cmp(&b),

@@ -10,6 +10,21 @@ use crate::{Result, ensure, err};
 
 pub type Interval = (Bound<Coordinate>, Bound<Coordinate>);
 
+/// The longitudes from one to another, going east.
+#[derive(Clone, Copy)]
+pub struct Span {
+    west: f64,
+    east: f64,
+}
+
+impl Span {
+    /// The fewest turns east that bring a longitude onto it, if any do.
+    pub fn turns_to(self, longitude: Coordinate) -> Option<i64> {
+        let turns = ((self.west - longitude.decimal()) / 360.0).ceil();
+        (longitude.decimal() + 360.0 * turns <= self.east).then_some(turns as i64)
+    }
+}
+
 /// It stays text until it meets an array, since each file has its own type and calendar.
 #[derive(Clone, Copy)]
 pub struct Wanted<'a> {
@@ -29,11 +44,26 @@ impl<'a> Wanted<'a> {
         })
     }
 
-    pub fn on(self, scale: &Scale) -> Result<Interval> {
+    /// A number also takes the coordinates that are within `slack` of it.
+    pub fn on(self, scale: &Scale, slack: f64) -> Result<Interval> {
         if let Some((_, why)) = scale.obscure.as_deref() {
             return Err(why.clone().cure("select by index, with `slice`"));
         }
-        scale.time.map_or_else(|| self.numbers(scale), |units| self.dates(units.calendar))
+        scale.time.map_or_else(|| self.numbers(scale, slack), |units| self.dates(units.calendar))
+    }
+
+    /// The span that it is, if these are longitudes and it has both its ends.
+    pub fn span(self, scale: &Scale, slack: f64) -> Result<Option<Span>> {
+        let (true, [Some(from), Some(to)]) = (scale.is_longitude(), self.ends) else { return Ok(None) };
+        let (west, east) = (number(from)?.as_f64(), number(to)?.as_f64());
+        if west > east {
+            let turned = Coordinate::Double(west).turned(((east - west) / 360.0).floor() as i64);
+            let error = err!("\"{from}..{to}\" could go either way round the globe");
+            return Err(error.cure(format!(
+                "write \"{turned}..{to}\" to go east from {from}, or \"{to}..{from}\" to go east from {to}"
+            )));
+        }
+        Ok((west.is_finite() && east.is_finite()).then_some(Span { west: west - slack, east: east + slack }))
     }
 
     fn dates(self, calendar: Calendar) -> Result<Interval> {
@@ -48,7 +78,7 @@ impl<'a> Wanted<'a> {
         ))
     }
 
-    fn numbers(self, scale: &Scale) -> Result<Interval> {
+    fn numbers(self, scale: &Scale, slack: f64) -> Result<Interval> {
         let [from, to] = self.ends.map(|end| end.map(number).transpose());
         let (from, to) = match (from?, to?) {
             (Some(from), Some(to)) if is_less(to, from) => (Some(to), Some(from)),
@@ -59,7 +89,7 @@ impl<'a> Wanted<'a> {
             Some(end) if slack == 0.0 => Included(scale.rounded(end)),
             Some(end) => Included(scale.rounded(Number::Float(end.as_f64() + slack))),
         };
-        Ok((bound(from, -scale.slack), bound(to, scale.slack)))
+        Ok((bound(from, -slack), bound(to, slack)))
     }
 }
 

@@ -1,6 +1,8 @@
 //! Converting blocks of elements. Each is widened to 64 bits and narrowed again, a cache-sized
 //! block at a time, so that a few vectorised loops serve every pair of types.
 
+use std::hash::{Hash, Hasher};
+
 use bytemuck::Pod;
 use half::{bf16, f16};
 use multiversion::multiversion;
@@ -9,7 +11,7 @@ use super::number::round_to_odd;
 use super::{Element, Number};
 use crate::{Result, bail, ensure, err};
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Hash)]
 pub enum Conversion {
     /// Changes the byte order.
     Swap(Element),
@@ -23,6 +25,8 @@ pub struct Cast {
     pub to: Element,
     /// Stored values that stand for NaN.
     pub markers: Vec<Vec<u8>>,
+    /// So do stored values outside these two.
+    pub valid: Option<(f64, f64)>,
     pub scale_and_shift: Option<(f64, f64)>,
     /// What stands in for NaN, after scaling.
     pub missing: Option<Number>,
@@ -76,7 +80,9 @@ impl Conversion {
                 let blocks =
                     input.chunks(BLOCK * cast.from.size()).zip(output.chunks_mut(BLOCK * cast.to.size()));
                 for (input, output) in blocks {
-                    if cast.is_between_integers() {
+                    if cast.is_between_integers() && cast.masks() {
+                        cast.masked_integers(input, &mut wide, output)?;
+                    } else if cast.is_between_integers() {
                         cast.integers(input, &mut wide, output)?;
                     } else {
                         cast.floats(input, &mut wide, output);
@@ -88,17 +94,51 @@ impl Conversion {
     }
 }
 
+impl Hash for Cast {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        let pairs =
+            [self.valid, self.scale_and_shift].map(|pair| pair.map(|(a, b)| [a, b].map(Number::Float)));
+        (self.from, self.to, &self.markers, pairs, self.missing, self.clamp).hash(state);
+    }
+}
+
 impl Cast {
     pub fn new(from: Element, to: Element) -> Self {
-        Self { from, to, markers: Vec::new(), scale_and_shift: None, missing: None, clamp: false }
+        Self {
+            from,
+            to,
+            markers: Vec::new(),
+            valid: None,
+            scale_and_shift: None,
+            missing: None,
+            clamp: false,
+        }
     }
 
     pub fn is_identity(&self) -> bool {
         let may_be_nan = !is_stored_as_integer(self.from);
         self.from == self.to
-            && self.markers.is_empty()
+            && !self.masks()
             && self.scale_and_shift.is_none()
             && !(may_be_nan && self.missing.is_some())
+    }
+
+    pub fn with_scale(&self, scale: f64) -> Self {
+        Self { scale_and_shift: self.scale_and_shift.map(|(_, shift)| (scale, shift)), ..self.clone() }
+    }
+
+    /// What a stored value becomes, unless it does not fit, or saturates and so is lost among others.
+    pub fn carry(&self, value: Number) -> Option<Number> {
+        let (stored, mut output) = (value.stored_as(self.from)?, vec![0; self.to.size()]);
+        let (scale, shift) = self.scale_and_shift.unwrap_or((1.0, 0.0));
+        Conversion::Cast(self.clone()).apply(&stored, &mut output).ok()?;
+        let carried = Number::from_stored(&output, self.to);
+        let is_saturated = self.clamp && (carried.as_f64() - (value.as_f64() * scale + shift)).abs() > 0.5;
+        (!is_saturated || !is_stored_as_integer(self.to)).then_some(carried)
+    }
+
+    fn masks(&self) -> bool {
+        !self.markers.is_empty() || self.valid.is_some()
     }
 
     /// Refuses a cast that would have to guess.
@@ -156,17 +196,25 @@ impl Cast {
         Ok(())
     }
 
+    /// A float64 does not hold every integer, so it only tells which are missing. Those need not fit.
+    fn masked_integers(&self, input: &[u8], wide: &mut [u8], output: &mut [u8]) -> Result<()> {
+        let (masked, wide) = wide.split_at_mut(8 * BLOCK);
+        let masked = &mut masked[..input.len() / self.from.size() * 8];
+        self.widen(input, masked);
+        self.mask(input, masked);
+        let mut present = [0; 8 * BLOCK];
+        let present = &mut present[..input.len()];
+        present.copy_from_slice(input);
+        with_integer!(self.from, T => put_where_nan(masked, T::default(), present));
+        self.integers(present, wide, output)?;
+        self.put_missing(masked, output);
+        Ok(())
+    }
+
     fn floats(&self, input: &[u8], wide: &mut [u8], output: &mut [u8]) {
         let wide = &mut wide[..input.len() / self.from.word_size() * 8];
         self.widen(input, wide);
-        for marker in &self.markers {
-            match marker.len() {
-                1 => mark(input, read::<u8>(marker), wide),
-                2 => mark(input, read::<u16>(marker), wide),
-                4 => mark(input, read::<u32>(marker), wide),
-                _ => mark(input, read::<u64>(marker), wide),
-            }
-        }
+        self.mask(input, wide);
         match self.scale_and_shift {
             Some((scale, shift)) if self.from.is_complex() => {
                 update(wide, |[real, imaginary]: [f64; 2]| [real * scale + shift, imaginary * scale]);
@@ -177,7 +225,8 @@ impl Cast {
         match self.missing.map(Number::as_f64) {
             // A float64 does not hold every 64-bit integer, so this one goes in after narrowing.
             Some(_) if self.to.is_integer() && self.to.size() == 8 => {
-                return self.narrow_with_missing(wide, output);
+                self.narrow(wide, output);
+                return self.put_missing(wide, output);
             }
             Some(missing) if self.from.is_complex() => {
                 update(
@@ -191,6 +240,24 @@ impl Cast {
             None => {}
         }
         self.narrow(wide, output);
+    }
+
+    /// Makes NaN of the widened values that are missing.
+    fn mask(&self, input: &[u8], wide: &mut [u8]) {
+        if self.from.is_complex() {
+            return;
+        }
+        if let Some((least, most)) = self.valid {
+            update(wide, |value: f64| if value < least || value > most { f64::NAN } else { value });
+        }
+        for marker in &self.markers {
+            match marker.len() {
+                1 => mark(input, read::<u8>(marker), wide),
+                2 => mark(input, read::<u16>(marker), wide),
+                4 => mark(input, read::<u32>(marker), wide),
+                _ => mark(input, read::<u64>(marker), wide),
+            }
+        }
     }
 
     fn widen(&self, input: &[u8], wide: &mut [u8]) {
@@ -210,15 +277,11 @@ impl Cast {
         }
     }
 
-    fn narrow_with_missing(&self, wide: &[u8], output: &mut [u8]) {
+    /// For an output of integers.
+    fn put_missing(&self, wide: &[u8], output: &mut [u8]) {
         let missing =
             self.missing.and_then(|missing| missing.stored_as(self.to)).expect("the cast was checked");
-        self.narrow(wide, output);
-        for (value, narrowed) in wide.chunks_exact(8).zip(output.chunks_exact_mut(missing.len())) {
-            if read::<f64>(value).is_nan() {
-                narrowed.copy_from_slice(&missing);
-            }
-        }
+        with_integer!(self.to, T => put_where_nan(wide, read::<T>(&missing), output));
     }
 
     fn narrow(&self, wide: &[u8], output: &mut [u8]) {
@@ -298,6 +361,14 @@ fn mark<T: Pod + Eq>(stored: &[u8], marker: T, wide: &mut [u8]) {
     for (stored, value) in stored.chunks_exact(size_of::<T>()).zip(wide.chunks_exact_mut(8)) {
         let marked = if read::<T>(stored) == marker { f64::NAN } else { read(value) };
         value.copy_from_slice(&marked.to_le_bytes());
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn put_where_nan<T: Pod>(wide: &[u8], stand_in: T, elements: &mut [u8]) {
+    for (value, element) in wide.chunks_exact(8).zip(elements.chunks_exact_mut(size_of::<T>())) {
+        let kept = if read::<f64>(value).is_nan() { stand_in } else { read(element) };
+        element.copy_from_slice(bytemuck::bytes_of(&kept));
     }
 }
 

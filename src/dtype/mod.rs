@@ -8,6 +8,7 @@ use std::str::FromStr;
 
 pub use self::convert::{Cast, Conversion};
 pub use self::number::Number;
+use crate::error::ErrorKind;
 use crate::{Error, Result, err};
 
 /// What one element is, apart from its byte order.
@@ -168,10 +169,12 @@ impl FromStr for DType {
 
     fn from_str(text: &str) -> Result<Self> {
         let trimmed = text.trim();
-        let element = Element::parse(trimmed.strip_prefix(['<', '>', '=', '|']).unwrap_or(trimmed));
-        element.map(|element| Self::new(element, trimmed.starts_with('>'))).ok_or_else(|| {
+        let name = trimmed.strip_prefix(['<', '>', '=', '|']).unwrap_or(trimmed);
+        let is_text = matches!(name.trim_end_matches(|c: char| c.is_ascii_digit()), "S" | "U" | "O");
+        Element::parse(name).map(|element| Self::new(element, trimmed.starts_with('>'))).ok_or_else(|| {
             err!("the element type {text:?} is not a number, boolean or date that arrayfs knows")
                 .cure("types are spelled as in NumPy: \"float32\", \">i2\", \"uint8\", \"M8[ns]\"")
+                .of_kind(if is_text { ErrorKind::Text } else { ErrorKind::Other })
         })
     }
 }

@@ -1,7 +1,9 @@
 //! Single values from a config or an attribute, and how each element type stores them.
 
 use std::fmt::{self, Display};
+use std::hash::{Hash, Hasher};
 
+use bytemuck::pod_read_unaligned as read;
 use half::{bf16, f16};
 use serde_json::Value;
 
@@ -31,6 +33,42 @@ impl Number {
         }
     }
 
+    /// The number that this little-endian element is, or its real part.
+    pub fn from_stored(bytes: &[u8], element: Element) -> Self {
+        Self::Integer(match element {
+            Element::F16 => return Self::Float(read::<f16>(bytes).into()),
+            Element::BF16 => return Self::Float(read::<bf16>(bytes).into()),
+            Element::F32 | Element::C64 => return Self::Float(read::<f32>(&bytes[..4]).into()),
+            Element::F64 | Element::C128 => return Self::Float(read(&bytes[..8])),
+            Element::Bool | Element::U8 => bytes[0].into(),
+            Element::U16 => read::<u16>(bytes).into(),
+            Element::U32 => read::<u32>(bytes).into(),
+            Element::U64 => read::<u64>(bytes).into(),
+            Element::I8 => read::<i8>(bytes).into(),
+            Element::I16 => read::<i16>(bytes).into(),
+            Element::I32 => read::<i32>(bytes).into(),
+            Element::I64 | Element::DateTime(_) | Element::TimeDelta(_) => read::<i64>(bytes).into(),
+        })
+    }
+
+    /// As an element of this type would hold it, if one can.
+    pub fn rounded_to(self, element: Element) -> Option<Self> {
+        self.stored_as(element).map(|bytes| Self::from_stored(&bytes, element))
+    }
+
+    /// The floats that JSON lacks are the strings `NaN`, `Infinity` and `-Infinity`.
+    pub fn to_json(self) -> Value {
+        match self {
+            Self::Integer(integer) => {
+                serde_json::Number::from_i128(integer).map_or(self.as_f64().into(), Value::Number)
+            }
+            Self::Float(f64::INFINITY) => "Infinity".into(),
+            Self::Float(f64::NEG_INFINITY) => "-Infinity".into(),
+            Self::Float(float) if float.is_nan() => "NaN".into(),
+            Self::Float(float) => float.into(),
+        }
+    }
+
     /// Its little-endian bytes as an element. Floats round, and an integer type must hold it exactly.
     pub fn stored_as(self, element: Element) -> Option<Vec<u8>> {
         let float = self.as_f64();
@@ -46,6 +84,16 @@ impl Number {
             _ => return None,
         };
         Some(bits.to_le_bytes()[..element.size()].to_vec())
+    }
+}
+
+impl Hash for Number {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        match self {
+            Self::Integer(integer) => integer.hash(state),
+            // Adding zero makes -0 and 0 one value.
+            Self::Float(float) => (float + 0.0).to_bits().hash(state),
+        }
     }
 }
 

@@ -3,9 +3,11 @@
 use super::Item;
 use crate::config::Order;
 use crate::coordinates::Geographic;
-use crate::dtype::Element;
+use crate::dtype::{Element, Number};
 use crate::view::View;
 use crate::{Result, bail, err};
+
+const MAX_PACKED_BANDS: u64 = 1 << 20;
 
 pub fn header(item: &Item) -> Result<Vec<u8>> {
     let (bands, lines, samples) = match *item.view.shape() {
@@ -37,7 +39,48 @@ pub fn header(item: &Item) -> Result<Vec<u8>> {
         "ENVI\nsamples = {samples}\nlines = {lines}\nbands = {bands}\nheader offset = {offset}\n\
          file type = ENVI Standard\ndata type = {data_type}\ninterleave = bsq\nbyte order = {byte_order}\n"
     );
-    Ok((text + &map_info(&item.view).unwrap_or_default()).into_bytes())
+    Ok((text + &meaning(&item.view, bands)? + &map_info(&item.view).unwrap_or_default()).into_bytes())
+}
+
+/// The marker of missing values, and each band's gain and offset.
+fn meaning(view: &View, bands: u64) -> Result<String> {
+    const UNPACK: &str = "set `unpack = true` on the source";
+    let mut text = match view.meaning.missing_values(view.node.element)[..] {
+        [] if view.meaning.has_nan => "data ignore value = nan\n".into(),
+        [] => String::new(),
+        [marker] => format!("data ignore value = {}\n", number(marker)),
+        [a, b, ..] => {
+            return Err(
+                err!("ENVI has one marker of missing values, and the view has {a} and {b}").cure(UNPACK)
+            );
+        }
+    };
+    let Some(packing) = view.meaning.packing.as_ref().filter(|packing| !packing.is_idle()) else {
+        return Ok(text);
+    };
+    let scales = match (packing.scales(), &packing.fault) {
+        (_, Some(fault)) => bail!("{fault}"),
+        _ if bands > MAX_PACKED_BANDS => {
+            return Err(err!("{bands} bands are too many to list a gain for each").cure(UNPACK));
+        }
+        ((None, scales), _) => scales.repeat(bands as usize),
+        ((Some(0), scales), _) if view.dims.len() == 3 => scales,
+        _ => return Err(err!("ENVI has a gain for each band, and the view's differ within one").cure(UNPACK)),
+    };
+    for (key, values) in [("gain", scales), ("offset", vec![packing.offset; bands as usize])] {
+        // GDAL refuses a long line.
+        let values = Vec::from_iter(values.into_iter().map(|value| number(Number::Float(value))));
+        text += &format!("data {key} values = {{{}}}\n", values.join(",\n "));
+    }
+    Ok(text)
+}
+
+/// With an exponent where that is shorter.
+fn number(value: Number) -> String {
+    match value {
+        Number::Integer(integer) => integer.to_string(),
+        Number::Float(float) => format!("{float:?}"),
+    }
 }
 
 /// Coordinates are of the middles of pixels, and ENVI places the outer corner of the first.

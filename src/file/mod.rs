@@ -17,8 +17,11 @@ use crate::engine::{Segments, Stream};
 use crate::{Result, ensure, err};
 
 /// Endings that promise a format which arrayfs does not write.
-const FOREIGN_ENDINGS: [&str; 11] =
-    ["tif", "tiff", "mrc", "nc", "h5", "nii", "fits", "wav", "ctl", "npz", "safetensors"];
+const FOREIGN_ENDINGS: &str = "\
+    nc nc3 nc4 cdf h5 hdf5 he5 hdf h4 nwb nxs mat zarr n5 npz safetensors pt pth pkl pickle onnx gguf \
+    grb grb2 grib grib2 bufr ctl tif tiff png jpg jpeg jp2 gif bmp webp exr pgm ppm \
+    mrc mrcs nii dcm mha mhd nhdr vtk vti fits fit fts wav flac mp3 ogg mp4 avi mkv mov cbin \
+    csv tsv xlsx parquet arrow feather pdf gz bz2 xz zst lz4 zip tar tgz 7z";
 
 /// What a file holds, as its ending says.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -52,14 +55,15 @@ pub enum Span {
 }
 
 impl Kind {
-    pub fn of(path: &str) -> Result<Self> {
+    /// With `has_header`, the user has made the header that a foreign ending promises.
+    pub fn of(path: &str, has_header: bool) -> Result<Self> {
         let ending =
             std::path::Path::new(path).extension().unwrap_or_default().to_string_lossy().to_lowercase();
-        if FOREIGN_ENDINGS.contains(&&*ending) {
+        if !has_header && FOREIGN_ENDINGS.split(' ').any(|foreign| foreign == ending) {
             return Err(err!(
                 "a reader of {path:?} would expect the .{ending} format, which arrayfs does not write"
             )
-            .cure("end it in .bin, .npy, .nrrd, .unf, .hdr or .json"));
+            .cure("end it in .bin, .npy, .nrrd, .unf, .hdr or .json, or give the view a `header` of that format"));
         }
         Ok(match &*ending {
             "npy" => Self::Npy,

@@ -11,13 +11,14 @@ use crate::error::Context;
 use crate::index::checked_len;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::run::edges_of;
-use crate::view::{Node, Surroundings, Value, View};
+use crate::view::{Node, Sharing, Surroundings, Value, View};
 use crate::{Result, bail, err};
 
 pub struct Published {
     pub dtype: DType,
     pub order: Order,
     header: Vec<u8>,
+    has_header: bool,
     items: Items,
     /// Every item's elements, one item after another, so that they share windows and scans. It is
     /// missing only where there are no items.
@@ -57,7 +58,7 @@ impl Published {
         let dtype = decl.dtype.as_ref().map(|dtype| dtype.parse::<DType>()).transpose()?;
         let header = decl.header.as_ref().map(|header| {
             header.with(|reference| {
-                let is_not_raw = |path: &At<String>| Kind::of(path).is_ok_and(|kind| kind != Kind::Raw);
+                let is_not_raw = |path: &At<String>| Kind::of(path, true).is_ok_and(|kind| kind != Kind::Raw);
                 if decl.files.as_ref().is_some_and(|files| !files.is_empty() && files.iter().all(is_not_raw))
                 {
                     return Err(err!(
@@ -70,7 +71,11 @@ impl Published {
         });
         let published =
             Self::new(value, split.transpose()?, decl.order, dtype.is_some_and(|dtype| dtype.big_endian))?;
-        Ok(Self { header: header.transpose()?.unwrap_or_default(), ..published })
+        Ok(Self {
+            has_header: header.is_some(),
+            header: header.transpose()?.unwrap_or_default(),
+            ..published
+        })
     }
 
     fn new(value: &Value, split: Option<usize>, order: Order, big_endian: bool) -> Result<Self> {
@@ -92,7 +97,7 @@ impl Published {
                     views.iter().map(|view| in_file_order(view).reshaped(vec![view.node.element_count()]));
                 (
                     Items::Ragged(views.clone(), edges),
-                    (!views.is_empty()).then(|| Node::join(0, flat.collect(), false)),
+                    (!views.is_empty()).then(|| Node::join(0, flat.collect(), Sharing::Nothing)),
                 )
             }
         };
@@ -101,7 +106,11 @@ impl Published {
             node.map(
                 |node| if dtype.big_endian { node.converted(Conversion::Swap(dtype.element)) } else { node },
             );
-        Ok(Self { dtype, order, header: Vec::new(), items, stream: node.map(Stream::new) })
+        Ok(Self { dtype, order, header: Vec::new(), has_header: false, items, stream: node.map(Stream::new) })
+    }
+
+    pub fn has_header(&self) -> bool {
+        self.has_header
     }
 
     /// How many items there are, if the view is ragged or split.

@@ -69,7 +69,11 @@ impl Server {
                 self.inodes.tree.errors.record(&error);
             }
             match error.kind() {
-                ErrorKind::Other | ErrorKind::Stale | ErrorKind::Changing | ErrorKind::Denied => Errno::EIO,
+                ErrorKind::Other
+                | ErrorKind::Text
+                | ErrorKind::Stale
+                | ErrorKind::Changing
+                | ErrorKind::Denied => Errno::EIO,
                 ErrorKind::NotFound | ErrorKind::BadSlice => Errno::ENOENT,
                 ErrorKind::Superseded => Errno::ESTALE,
                 ErrorKind::ReadOnly => Errno::EACCES,

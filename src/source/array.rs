@@ -9,6 +9,7 @@ use crate::codec::Pipeline;
 use crate::dtype::DType;
 use crate::index::checked_len;
 use crate::index::grid::Grid;
+use crate::meaning::Meaning;
 use crate::store::{Location, Object, Observation, Sighting};
 
 pub struct Array {
@@ -30,7 +31,10 @@ pub struct Array {
     pub fill: Option<Vec<u8>>,
     /// A name for each axis, where it has one.
     pub dims: Vec<Option<String>>,
+    /// Where a file has several dimensions of one name, what tells each axis's from the others.
+    pub dim_ids: Vec<Option<u64>>,
     pub attributes: Attributes,
+    pub meaning: Meaning,
     /// Why the array cannot be written through, if it cannot.
     pub read_only: Option<&'static str>,
     pub chunks: Box<dyn ChunkIndex>,
@@ -69,6 +73,11 @@ pub trait ChunkIndex: Send + Sync {
     /// The file that holds a chunk, unless that is the anchor. It reads nothing.
     fn file(&self, _chunk: &[u64]) -> Option<Location> {
         None
+    }
+
+    /// Is told whether a [`Chunk::File`] was there. It fails if the chunk is to be looked for again.
+    fn note_file(&self, _chunk: &[u64], _tried: &Location, _is_there: bool) -> Result<()> {
+        Ok(())
     }
 
     /// Drops what it has learnt from the files of chunks, since one of them has changed.
@@ -145,7 +154,9 @@ impl Array {
             codecs: Pipeline::default(),
             fill: None,
             dims: vec![None; rank],
+            dim_ids: vec![None; rank],
             attributes: Attributes::new(),
+            meaning: Meaning::default(),
             read_only: None,
             chunks: Box::new(chunks),
         })

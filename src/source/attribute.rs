@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use crate::dtype::{DType, Element};
+use crate::dtype::{DType, Element, Number};
 use crate::hash_of;
 
 pub type Attributes = BTreeMap<String, Attribute>;
@@ -89,25 +89,12 @@ fn one_or_list(values: impl Iterator<Item = Value>) -> Value {
 }
 
 fn number(dtype: DType, word: &[u8]) -> Value {
-    use Element::*;
-    let append = |bits: u64, &byte: &u8| bits << 8 | u64::from(byte);
-    let bits = if dtype.big_endian { word.iter().fold(0, append) } else { word.iter().rfold(0, append) };
-    let unused = 64 - 8 * word.len();
-    let float = match dtype.element {
-        Bool => return (bits != 0).into(),
-        U8 | U16 | U32 | U64 => return bits.into(),
-        I8 | I16 | I32 | I64 | DateTime(_) | TimeDelta(_) => {
-            return ((bits << unused) as i64 >> unused).into();
-        }
-        F16 => half::f16::from_bits(bits as u16).to_f64(),
-        BF16 => half::bf16::from_bits(bits as u16).to_f64(),
-        F32 | C64 => f32::from_bits(bits as u32).into(),
-        F64 | C128 => f64::from_bits(bits),
-    };
-    match float {
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ if float.is_nan() => "NaN".into(),
-        _ => float.into(),
+    let mut word = word.to_vec();
+    if dtype.big_endian {
+        word.reverse();
+    }
+    match dtype.element {
+        Element::Bool => (word[0] != 0).into(),
+        element => Number::from_stored(&word, element).to_json(),
     }
 }

@@ -1,11 +1,10 @@
 //! Tells a file's format from its content, and opens it.
 
+use super::signature::{Foreign, SIGNATURE_BYTES};
 use super::{Access, Container, hdf5, kerchunk, netcdf3, npy, npz, safetensors, zarr};
 use crate::config::Format;
 use crate::store::{Location, Object};
 use crate::{Result, bail, err};
-
-pub const SIGNATURE_BYTES: usize = 16;
 
 /// The format that these first bytes announce beyond doubt, and its name.
 pub fn announced(start: &[u8]) -> Option<(Format, &'static str)> {
@@ -14,6 +13,7 @@ pub fn announced(start: &[u8]) -> Option<(Format, &'static str)> {
         [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Some((Format::Npz, "zip")),
         [0x89, b'H', b'D', b'F', b'\r', b'\n', 0x1a, b'\n', ..] => Some((Format::Hdf5, "HDF5")),
         [b'C', b'D', b'F', 1 | 2 | 5, ..] => Some((Format::Netcdf, "NetCDF")),
+        _ if start.starts_with(b"MATLAB 7.3") => Some((Format::Hdf5, "MATLAB 7.3")),
         _ => None,
     }
 }
@@ -74,9 +74,10 @@ fn open_file(file: &Object, format: Option<Format>, access: Access) -> Result<Bo
         Some(Format::Kerchunk) => boxed(kerchunk::open(file, access.allow, access.folder, access.options)?),
         // HDF5's signature may come after a user block.
         _ => boxed(hdf5::open(file)?.ok_or_else(|| {
-            match format {
-                Some(_) => err!("{location} ({} bytes) is neither HDF5 nor NetCDF", file.size()),
-                None => err!("{location} ({} bytes) is in no format that arrayfs knows", file.size())
+            match (Foreign::of(location, &start), format) {
+                (Some(foreign), _) => foreign.refusal(location),
+                (_, Some(_)) => err!("{location} ({} bytes) is neither HDF5 nor NetCDF", file.size()),
+                (_, None) => err!("{location} ({} bytes) is in no format that arrayfs knows", file.size())
                     .cure("if it is raw data, give its `dtype` and `shape` in a config"),
             }
         })?),

@@ -7,7 +7,7 @@ use crate::error::ErrorKind;
 use crate::store::{Location, Store};
 use crate::{Result, ensure, err};
 
-const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
+pub const WILDCARDS: [char; 4] = ['*', '?', '[', '{'];
 /// Links may lead `**` round in a circle.
 const MAX_DEPTH: usize = 32;
 
@@ -25,7 +25,9 @@ pub fn files(path: &str, access: Access) -> Result<Vec<Location>> {
         _ => {}
     }
     let (root, pattern) = path.split_at(path[..wildcard].rfind('/').map_or(0, |slash| slash + 1));
-    let parts: Vec<_> = pattern.split('/').filter(|part| !part.is_empty()).collect();
+    // In a bucket, an empty part of a key is a part like any other.
+    let parts = pattern.trim_end_matches('/').split('/');
+    let parts = Vec::from_iter(parts.filter(|part| !part.is_empty() || literal.is_remote()));
     let mut found = Vec::new();
     expand(access.store, &parse(root)?, &parts, 0, &mut found)?;
     if found.is_empty() {
@@ -54,6 +56,9 @@ fn expand(
     if *part == ".." || *part == "." {
         return expand(store, &folder.join(part), rest, depth + 1, found);
     }
+    if part.is_empty() {
+        return expand(store, &folder.join("/"), rest, depth + 1, found);
+    }
     let entries = store.list(folder)?;
     let names = entries.iter().filter(|entry| entry.is_folder || (rest.is_empty() && *part != "**"));
     // As in a shell, wildcards pass over hidden files, such as the `._` ones that macOS leaves.
@@ -71,8 +76,42 @@ fn expand(
         .try_for_each(|name| expand(store, &folder.join(name), next, depth + 1, found))
 }
 
+/// A glob over the paths of datasets.
+pub struct Pattern {
+    whole: GlobMatcher,
+    /// Those of its parts that each stand for one name, from the first.
+    leading: Vec<GlobMatcher>,
+    is_recursive: bool,
+}
+
+impl Pattern {
+    pub fn new(pattern: &str) -> Result<Self> {
+        // Braces with a slash in them do not parse when cut there, and may stand for any depth.
+        let leading = pattern.split('/').map_while(|part| matcher(part).ok().filter(|_| part != "**"));
+        let leading = Vec::from_iter(leading);
+        Ok(Self {
+            whole: matcher(pattern)?,
+            is_recursive: leading.len() < pattern.split('/').count(),
+            leading,
+        })
+    }
+
+    pub fn matches(&self, path: &str) -> bool {
+        self.whole.is_match(path)
+    }
+
+    pub fn is_recursive(&self) -> bool {
+        self.is_recursive
+    }
+
+    pub fn may_match_beneath(&self, group: &str) -> bool {
+        (self.is_recursive || group.split('/').count() < self.leading.len())
+            && group.split('/').zip(&self.leading).all(|(name, part)| part.is_match(name))
+    }
+}
+
 /// The names that match, with `2` before `10`.
-pub fn matching<'a>(pattern: &str, names: impl Iterator<Item = &'a str>) -> Result<Vec<&'a str>> {
+fn matching<'a>(pattern: &str, names: impl Iterator<Item = &'a str>) -> Result<Vec<&'a str>> {
     let matcher = matcher(pattern)?;
     let mut names: Vec<_> = names.filter(|name| matcher.is_match(name)).collect();
     sort_naturally(&mut names);

@@ -2,11 +2,11 @@
 
 mod array;
 mod attribute;
+pub mod conventions;
 mod format;
 mod glob;
 pub mod hdf5;
 pub mod kerchunk;
-pub mod meaning;
 pub mod netcdf3;
 pub mod npy;
 pub mod npz;
@@ -15,10 +15,12 @@ mod origin;
 mod placement;
 mod raw;
 pub mod safetensors;
+mod signature;
 pub mod zarr;
 
 pub use self::array::{Array, Chunk, ChunkIndex, Layout};
 pub use self::attribute::{Attribute, Attributes};
+pub use self::glob::Pattern;
 use self::open::Access;
 pub use self::open::{Describe, Input, Member, Opened, Opener, Survey, Visit, survey};
 pub use self::origin::{Neighbours, Origin};
@@ -31,6 +33,11 @@ pub trait Container: Send + Sync {
     /// The path of each array in it, with no leading slash, including those that `array` refuses.
     /// A file that is just one array, such as an npy file, gives one empty name.
     fn names(&self) -> Result<Vec<String>>;
+
+    /// The paths that a glob matches, in no order.
+    fn names_matching(&self, pattern: &Pattern) -> Result<Vec<String>> {
+        Ok(self.names()?.into_iter().filter(|name| pattern.matches(name)).collect())
+    }
 
     /// The array at this path, or `None` if there is none. What cannot be read is an error that
     /// names the cause.

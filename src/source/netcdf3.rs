@@ -3,9 +3,10 @@
 
 use std::ops::Range;
 
+use super::conventions::netcdf_marker;
 use super::{Array, Attribute, Chunk, Container};
 use crate::dtype::{DType, Element};
-use crate::error::Context;
+use crate::error::{Context, ErrorKind};
 use crate::index::checked_len;
 use crate::index::grid::Grid;
 use crate::store::Object;
@@ -88,7 +89,9 @@ impl Container for NetCdf3 {
 
 impl NetCdf3 {
     fn describe(&self, variable: &Variable) -> Result<Array> {
-        let element = variable.element.ok_or_else(|| err!("it holds text (char), not numbers"))?;
+        let element = variable
+            .element
+            .ok_or_else(|| err!("it holds text (char), not numbers").of_kind(ErrorKind::Text))?;
         let dtype = DType::new(element, true);
         let len = |dimension: &Dimension| if dimension.len == 0 { self.records } else { dimension.len };
         let shape: Vec<_> = variable.dimensions.iter().map(len).collect();
@@ -107,6 +110,7 @@ impl NetCdf3 {
             Array::contiguous(&self.file, variable.begin, dtype, &shape)?
         };
         array.dims = variable.dimensions.iter().map(|dimension| Some(self.text(&dimension.name))).collect();
+        array.meaning.default_fill = netcdf_marker(element);
         for StoredAttribute { name, element, value } in &variable.attributes {
             let value = &self.header[value.clone()];
             let attribute = match element {

@@ -3,10 +3,10 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use super::meaning::honour_unsigned;
-use super::{Array, Container, Neighbours, format, glob, raw};
+use super::conventions::MISSING_VALUE;
+use super::{Array, Container, Neighbours, Pattern, format, glob, raw};
 use crate::change::retrying;
-use crate::config::{Absent, Credentials, Format, SourceDecl, listing, suggest};
+use crate::config::{Absent, Compression, Format, SourceDecl, listing, suggest};
 use crate::error::{Context, ErrorKind, contain_panic};
 use crate::store::{Location, RemoteOptions, Shared, Store, Watch};
 use crate::{Error, Result, ensure, err, present_keys};
@@ -73,7 +73,9 @@ impl Opener {
         let options = RemoteOptions {
             endpoint: decl.endpoint.clone(),
             region: decl.region.clone(),
-            instance_credentials: decl.credentials == Some(Credentials::Instance),
+            credentials: decl.credentials,
+            addressing: decl.addressing,
+            expects_gzip: decl.compression.as_deref() == Some(&Compression::Gzip),
             ..RemoteOptions::default()
         };
         let format = decl.format.as_deref().copied().or(decl.dtype.as_ref().map(|_| Format::Raw));
@@ -125,8 +127,8 @@ impl Opener {
     ) -> Result<(Vec<T>, Arc<Watch>)> {
         self.at_rest(visit, |store| {
             let opened = |member: Member, neighbours, is_alone| {
-                let describe = self.describer(input.clone(), member.dataset.clone());
-                take(Opened { member: self.as_declared(member), describe, neighbours, is_alone })
+                let describe = self.describer(input.clone(), member.dataset.clone(), true);
+                take(Opened { member: self.as_declared(member)?, describe, neighbours, is_alone })
             };
             let (Input::File(file), false) = (input, self.format == Some(Format::Raw)) else {
                 return Ok(vec![opened(self.raw_member(input, store, visit)?, None, true)?]);
@@ -146,7 +148,8 @@ impl Opener {
         contain_panic(|| format::open(file, self.format, self.access(store))).map(Arc::from)
     }
 
-    pub(super) fn describer(self: &Arc<Self>, input: Input, dataset: String) -> Describe {
+    /// What the config says of a source's own arrays holds for those beside them only if `is_own`.
+    pub(super) fn describer(self: &Arc<Self>, input: Input, dataset: String, is_own: bool) -> Describe {
         let opener = self.clone();
         let describe = move |opener: &Self, store: &Store| match &input {
             Input::File(file) if opener.format != Some(Format::Raw) => {
@@ -157,16 +160,29 @@ impl Opener {
         };
         Box::new(move || {
             let (member, _) = opener.at_rest(Visit::Checking, |store| describe(&opener, store))?;
-            Ok(opener.as_declared(member).array)
+            Ok(if is_own { opener.as_declared(member)? } else { member }.array)
         })
     }
 
-    pub(super) fn as_declared(&self, mut member: Member) -> Member {
-        honour_unsigned(&mut member.array);
+    fn as_declared(&self, mut member: Member) -> Result<Member> {
+        let Array { fill, meaning, dtype, .. } = &mut member.array;
         if self.decl.absent == Absent::Error {
-            member.array.fill = None;
+            *fill = None;
         }
-        member
+        if let Some(marker) = &self.decl.missing_value {
+            let (element, name) = (dtype.element, &member.name);
+            let marker = marker.with(|marker| {
+                let marker = marker.number()?;
+                ensure!(
+                    marker.stored_as(element).is_some(),
+                    "{name} holds {element}, which cannot be {marker}"
+                );
+                Ok(marker)
+            })?;
+            meaning.markers.value.extend(Some(marker).filter(|marker| !marker.as_f64().is_nan()));
+            meaning.markers.by.insert(0, MISSING_VALUE);
+        }
+        Ok(member)
     }
 
     /// Does `work` again if it fails on a file that was caught half written. One that has never
@@ -191,7 +207,7 @@ impl Opener {
         let raw = raw::Raw::new(&self.decl)?;
         match input {
             Input::Pattern(number) => {
-                raw.chunk_files(&self.decl.path.as_slice()[*number], self.access(store))
+                raw.chunk_files(&self.decl.path.as_slice()[*number], self.access(store), visit)
             }
             Input::File(file) => Ok(Member {
                 name: file.to_string(),
@@ -225,18 +241,22 @@ fn datasets(decl: &SourceDecl, container: &dyn Container, file: &Location) -> Re
                 members.push(member);
                 continue;
             }
-            let names = container.names().context(|| format!("{file} has no array {dataset:?}"))?;
-            let matches = glob::matching(dataset, names.iter().map(String::as_str))?;
+            let lacks = || format!("{file} has no array {dataset:?}");
+            let is_glob = dataset.contains(glob::WILDCARDS);
+            let mut matches =
+                if is_glob { container.names_matching(&Pattern::new(dataset)?)? } else { Vec::new() };
+            glob::sort_naturally(&mut matches);
             if matches.is_empty() {
+                let names = container.names().context(lacks)?;
                 let cure = if names == [""] {
                     "it is one array, so remove `dataset`".into()
                 } else {
                     suggest(dataset, names.iter().map(String::as_str))
                 };
-                return Err(err!("{file} has no array {dataset:?}").cure(cure));
+                return Err(Error::new(lacks()).cure(cure));
             }
             for name in matches {
-                members.extend(member(name)?);
+                members.extend(member(&name)?);
             }
         }
         ensure!(!members.is_empty(), "the list of datasets is empty");
@@ -272,5 +292,7 @@ pub(super) fn member(container: &dyn Container, file: &Location, dataset: &str) 
     let name = if dataset.is_empty() { file.to_string() } else { format!("{file} ({dataset})") };
     let named =
         |error: Error| if error.message().contains(&file.to_string()) { error } else { error.context(&name) };
-    Ok(container.array(dataset).map_err(named)?.map(|array| Member { name, dataset: dataset.into(), array }))
+    let mut array = container.array(dataset).map_err(named)?;
+    array.iter_mut().for_each(Array::read_conventions);
+    Ok(array.map(|array| Member { name, dataset: dataset.into(), array }))
 }

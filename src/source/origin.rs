@@ -68,31 +68,37 @@ impl Neighbours {
     }
 
     /// The nearest array of one axis that has a dimension's name and length, in the array's own
-    /// group or one above it.
-    pub fn coordinates(&self, dim: &str, len: u64) -> Result<Option<(Member, Describe)>> {
+    /// group or one above it. `id` is as in [`Array::dim_ids`](super::Array::dim_ids).
+    pub fn coordinates(&self, dim: &str, id: Option<u64>, len: u64) -> Result<Option<(Member, Describe)>> {
         if ["", ".", ".."].contains(&dim) || dim.contains('/') {
             return Ok(None);
         }
-        let fits = |found: &Member| {
-            // It may have grown, with the array, since that was described.
-            let is_long_enough = |own: u64| own == len || (own > len && self.origin.has_changed());
-            matches!(found.array.grid.shape()[..], [own] if is_long_enough(own))
-                && found.array.dims[0].as_ref().is_none_or(|own| own == dim)
+        // It may have grown, with the array, since that was described.
+        let is_long_enough = |own: u64| own == len || (own > len && self.origin.has_changed());
+        let fits = |(Member { array, .. }, _): &(Member, Describe)| {
+            matches!(array.grid.shape()[..], [own] if is_long_enough(own))
+                && array.dims[0].as_ref().is_none_or(|own| own == dim)
+                && array.dim_ids[0].zip(id).is_none_or(|(own, id)| own == id)
         };
-        let look = |container: &dyn Container, file: &Location, path: &str| {
-            let opener = &self.origin.opener;
-            let described =
-                |found| (opener.as_declared(found), opener.describer(Input::File(file.clone()), path.into()));
-            contain_panic(|| member(container, file, path))
-                .map(|found| found.filter(fits).map(described))
-                .transpose()
+        self.named(dim).find_map(|found| found.map(|found| found.filter(fits)).transpose()).transpose()
+    }
+
+    /// The array of this name in the same group.
+    pub fn beside(&self, name: &str) -> Result<Option<(Member, Describe)>> {
+        self.named(name).nth(usize::from(self.origin.dataset.is_empty())).unwrap_or(Ok(None))
+    }
+
+    /// What has this name in each group, from the array's own up.
+    fn named(&self, name: &str) -> impl Iterator<Item = Result<Option<(Member, Describe)>>> {
+        let Origin { file, dataset, opener, .. } = &self.origin;
+        let look = move |container: &dyn Container, file: &Location, path: String| {
+            let found = contain_panic(|| member(container, file, &path))?;
+            Ok(found.map(|found| (found, opener.describer(Input::File(file.clone()), path, false))))
         };
-        let Origin { file, dataset, .. } = &self.origin;
         let groups = dataset.rmatch_indices('/').map(|(slash, _)| &dataset[..=slash]).chain([""]);
-        let within = groups.filter_map(|group| look(&*self.container, file, &format!("{group}{dim}"))).next();
-        within
-            .or_else(|| self.above().iter().find_map(|(folder, group)| look(&**group, folder, dim)))
-            .transpose()
+        let within = groups.map(move |group| look(&*self.container, file, format!("{group}{name}")));
+        let above = std::iter::once(()).flat_map(|()| self.above());
+        within.chain(above.map(move |(folder, group)| look(&**group, folder, name.into())))
     }
 
     fn above(&self) -> &[(Location, Box<dyn Container>)] {

@@ -3,9 +3,10 @@
 
 use std::sync::Arc;
 
-use super::{Array, Attributes, ChunkIndex, Layout, meaning};
+use super::{Array, ChunkIndex, Layout};
 use crate::codec::Pipeline;
 use crate::dtype::DType;
+use crate::hash_of;
 use crate::index::grid::Grid;
 use crate::store::{Object, Observation, Sighting};
 
@@ -35,15 +36,15 @@ pub struct Placement {
 }
 
 impl Array {
-    /// With its names for the axes, and its attributes.
-    pub fn into_parts(self) -> (Placement, Vec<Option<String>>, Attributes) {
-        let (meaning, is_packed) = (meaning::digest(&self), self.chunks.is_packed());
+    /// It leaves out the names, the attributes and the meaning.
+    pub fn into_placement(self) -> Placement {
+        let (meaning, is_packed) = (hash_of((&self.dims, &self.meaning)), self.chunks.is_packed());
         let Self { dtype, grid, layout, codecs, fill, read_only, remote, .. } = self;
         let encoding =
             Arc::new(Encoding { dtype, grid, layout, codecs, fill, read_only, remote, is_packed, meaning });
-        let Self { anchor, mut identities, described_by, chunks, dims, attributes, .. } = self;
+        let Self { anchor, mut identities, described_by, chunks, .. } = self;
         identities.sort_unstable();
-        (Placement { encoding, anchor, identities, described_by, chunks }, dims, attributes)
+        Placement { encoding, anchor, identities, described_by, chunks }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Raw data: a file that holds nothing but elements, or one such file for each chunk.
 
-use super::format::{SIGNATURE_BYTES, announced};
+use super::format::announced;
+use super::signature::{Foreign, SIGNATURE_BYTES};
 use super::{Access, Array, Chunk, ChunkIndex, Layout, Member, Visit};
 use crate::codec::{Codec, Pipeline};
 use crate::config::{At, ChunkSizes, Compression, Order, SourceDecl};
@@ -43,13 +44,7 @@ impl<'a> Raw<'a> {
     }
 
     pub fn whole_file(&self, location: &Location, store: &Store, visit: Visit) -> Result<Array> {
-        let mut start = [0; SIGNATURE_BYTES];
-        let file =
-            store.read_start(location, &mut start)?.ok_or_else(|| err!("{location} does not exist"))?;
-        if let (None, Some((_, name))) = (&self.decl.format, announced(&start)) {
-            return Err(err!("{location} is in the {name} format, and `dtype` would read it as raw data")
-                .cure("remove `dtype` and `shape`, or insist with `format = \"raw\"`"));
-        }
+        let file = self.open(location, store)?.ok_or_else(|| err!("{location} does not exist"))?;
         let shape = if self.decl.compression.is_some() {
             self.stated_shape()?
         } else {
@@ -59,7 +54,26 @@ impl<'a> Raw<'a> {
         self.array(&file, Grid::unchunked(&shape), chunk)
     }
 
-    pub fn chunk_files(&self, pattern: &str, access: Access) -> Result<Member> {
+    /// Fails if the file says that it is not what the source takes it for, unless that insists.
+    fn open(&self, location: &Location, store: &Store) -> Result<Option<Object>> {
+        let mut start = [0; SIGNATURE_BYTES];
+        let Some(file) = store.read_start(location, &mut start)? else { return Ok(None) };
+        let start = &start[..SIGNATURE_BYTES.min(file.size() as usize)];
+        let compression = self.decl.compression.as_deref().copied();
+        match (announced(start), Foreign::of(location, start)) {
+            _ if self.decl.format.is_some() => Ok(Some(file)),
+            (Some((_, name)), _) => {
+                Err(err!("{location} is in the {name} format, and `dtype` would read it as raw data")
+                    .cure("remove `dtype` and `shape`, or insist with `format = \"raw\"`"))
+            }
+            (_, Some(foreign)) if !foreign.is_allowed_for(self.layout.header_bytes, compression) => {
+                Err(foreign.refusal(location))
+            }
+            _ => Ok(Some(file)),
+        }
+    }
+
+    pub fn chunk_files(&self, pattern: &str, access: Access, visit: Visit) -> Result<Member> {
         let parse = |text| Location::parse(text, access.folder, access.options);
         let (name, grid) = (parse(pattern)?.to_string(), self.grid()?);
         let (path, query) = pattern
@@ -71,6 +85,17 @@ impl<'a> Raw<'a> {
         let files = ChunkFiles::new(parse(&format!("{folder}{query}"))?, key, &grid)?;
 
         let anchor = files.witness(&grid, access.store)?;
+        let sample = if anchor.is_folder() {
+            files.location(&vec![0; grid.axes.len()])
+        } else {
+            anchor.location().clone()
+        };
+        // A chunk that cannot be read fails only the reads that need it.
+        if visit == Visit::First
+            && access.store.unwatched().stat(&sample).is_ok_and(|it| it.is_some_and(|it| !it.is_folder()))
+        {
+            self.open(&sample, &access.store.unwatched())?;
+        }
         let mut array = self.array(&anchor, grid, files)?;
         if array.remote {
             // The anchor is just some chunk, which may change as any other does.

@@ -6,14 +6,17 @@ use std::path::{Path, PathBuf};
 use super::Backend;
 use super::remote::{Remote, Slots};
 use crate::Result;
+use crate::config::{Addressing, Credentials};
 
 /// How one source reaches its stores.
 #[derive(Clone, Debug, Default)]
 pub struct RemoteOptions {
     pub endpoint: Option<String>,
     pub region: Option<String>,
-    /// Ask the machine's role for credentials.
-    pub instance_credentials: bool,
+    pub addressing: Option<Addressing>,
+    pub credentials: Option<Credentials>,
+    /// Whether its objects are decoded as gzip, so that a server may say that they are.
+    pub expects_gzip: bool,
     pub slots: Slots,
 }
 
@@ -50,6 +53,15 @@ impl Location {
             Self::Local(path) => Self::Local(path.join(key)),
             Self::Remote(remote) => Self::Remote(remote.join(key)),
         }
+    }
+
+    /// As [`RemoteOptions::expects_gzip`], for this and what lies beneath it.
+    pub fn expecting_gzip(&self) -> Self {
+        let mut location = self.clone();
+        if let Self::Remote(remote) = &mut location {
+            remote.expects_gzip = true;
+        }
+        location
     }
 
     pub fn parent(&self) -> Option<Self> {

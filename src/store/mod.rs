@@ -166,6 +166,17 @@ impl Store {
         Ok(entries)
     }
 
+    /// Whether a local folder holds such a name. It stops at the first, and nothing is watched.
+    pub fn holds_name(&self, folder: &Location, is_wanted: impl Fn(&str) -> bool) -> bool {
+        let _descriptor = local::DESCRIPTORS.enter();
+        let entries = folder.as_local().and_then(|path| std::fs::read_dir(path).ok());
+        entries
+            .into_iter()
+            .flatten()
+            .flatten()
+            .any(|entry| entry.file_name().to_str().is_some_and(&is_wanted))
+    }
+
     fn read(&self, location: &Location, parts: &mut [Part], scrutiny: Scrutiny) -> Result<Option<Sighting>> {
         let sighting = location.backend().read(parts, scrutiny).context(|| location)?;
         let size = sighting.as_ref().map_or(0, |sighting| sighting.stamp.size);

@@ -184,7 +184,7 @@ impl Tree {
     fn find_slice(&self, path: &str, age: Duration) -> Result<Found<'_>> {
         let parsed = || {
             let (stem, ending) = path.rsplit_once('.')?;
-            let kind = Kind::of(path).ok().filter(|_| ["bin", "npy", "json"].contains(&ending))?;
+            let kind = Kind::of(path, false).ok().filter(|_| ["bin", "npy", "json"].contains(&ending))?;
             let (stem, reversed) = stem.strip_suffix(".T").map_or((stem, false), |stem| (stem, true));
             if reversed && self.catalog.has(stem) {
                 return Some((stem, "", reversed, kind));

@@ -74,7 +74,7 @@ impl Folder {
                 let file = ViewFile {
                     view: name.into(),
                     path: path.clone(),
-                    kind: Kind::of(path)?,
+                    kind: Kind::of(path, published.has_header())?,
                     is_first: number == 0,
                 };
                 match (itemised, path.matches(ITEM).count()) {
@@ -182,6 +182,6 @@ fn number_in(name: &str, before: &str, after: &str) -> Option<u64> {
 /// ENVI readers look for `scene.hdr` or `scene.img.hdr` beside `scene.img`.
 fn is_described_by(raw: &str, header: &str) -> bool {
     let stem = |path: &str| std::path::Path::new(path).with_extension("");
-    Kind::of(raw).is_ok_and(|kind| kind == Kind::Raw)
+    Kind::of(raw, true).is_ok_and(|kind| kind == Kind::Raw)
         && (stem(header) == stem(raw) || stem(header).as_os_str() == raw)
 }

@@ -6,7 +6,7 @@ use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use super::leaf::Leaf;
-use super::node::{Node, Step};
+use super::node::{Node, Sharing, Step};
 use crate::index::c_strides;
 use crate::index::mapping::Mapping;
 use crate::index::picks::Picks;
@@ -62,7 +62,7 @@ impl Node {
             Step::Leaf(leaf) => leaf_band(leaf, axis, index),
             Step::Convert(inner, _) => inner.band_in(axis, index, is_widened),
             Step::Map { inner, mapping, bands } => bands.find(inner, mapping, axis, index, is_widened),
-            Step::Join(join) if axis == join.axis && join.interleaved => 0..self.shape[axis],
+            Step::Join(join) if axis == join.axis && join.sharing != Sharing::Nothing => 0..self.shape[axis],
             Step::Join(join) if axis == join.axis => {
                 let (part, extent) = cell_between(&join.edges, index);
                 let band = join.parts[part].band_in(axis, index - extent.start, is_widened);

@@ -4,7 +4,7 @@ use std::hash::BuildHasher;
 
 use serde::Serialize;
 
-use super::node::{Node, Step};
+use super::node::{Node, Sharing, Step};
 use super::reach::Reach;
 use crate::index::reshape;
 use crate::index::run::{Run, cell_between, row_of};
@@ -114,7 +114,8 @@ impl Node {
                     reach,
                     visits,
                 )?;
-                Some(Stay { chunk: mix(part as u64, stay.chunk), ..stay })
+                let part = if join.sharing == Sharing::OneArray { 0 } else { part as u64 };
+                Some(Stay { chunk: mix(part, stay.chunk), ..stay })
             }
             Step::Join(join) => reach.parts(join).try_fold(on_new_axis?, |all, part| {
                 let one = part.stay(axis, indices.part(0, all.count), reach, visits)?;

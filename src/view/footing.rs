@@ -33,7 +33,9 @@ impl Footing {
     pub fn digest(&self) -> Option<u64> {
         let Self::Traced(reaches) = self else { return None };
         let mut hasher = foldhash::quality::FixedState::default().build_hasher();
-        reaches.iter().for_each(|reach| (reach.leaf.tracked.id, &reach.selection).hash(&mut hasher));
+        reaches.iter().for_each(|reach| {
+            (reach.leaf.tracked.id, &reach.selection, &reach.conversions).hash(&mut hasher)
+        });
         Some(hasher.finish())
     }
 

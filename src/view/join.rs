@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::coordinates::JoinCheck;
-use super::node::Node;
+use super::node::{Node, Sharing};
 use super::plan::{Cut, Plan};
 use super::{View, axis_number};
 use crate::config::{At, AxisName};
@@ -11,6 +11,7 @@ use crate::index::checked_len;
 use crate::index::mapping::Take;
 use crate::index::picks::Picks;
 use crate::index::run::{Run, cell_between, edges_of};
+use crate::meaning::Meaning;
 use crate::{Result, bail, ensure, err};
 
 /// Enough of a join to plan for telling whether its parts share chunks.
@@ -34,9 +35,19 @@ impl<'a> Joining<'a> {
     /// Joins named parts. `may_share` says that they may be views of the same chunks, and `check`
     /// that they must line up.
     pub fn join(&self, mut parts: Vec<(String, View)>, may_share: bool, check: bool) -> Result<View> {
+        View::widen_alike(parts.iter_mut().map(|(_, part)| part));
         let Some((first_name, first)) = parts.first().cloned() else { bail!("there is nothing to join") };
         let (axis, new_name) = match self {
-            Self::Concat(axis) => (axis.with(|axis| first.find_axis(axis))?, None),
+            Self::Concat(axis) => axis.with(|axis| {
+                // Editions of one product may have other names for it.
+                let named = parts.iter().find_map(|(_, part)| part.find_axis(axis).ok());
+                Ok((
+                    named
+                        .filter(|&axis| axis < first.dims.len())
+                        .map_or_else(|| first.find_axis(axis), Ok)?,
+                    None,
+                ))
+            })?,
             Self::Stack(axis) => axis.with(|axis| match axis {
                 AxisName::Number(number) => Ok((axis_number(*number, first.dims.len() + 1)?, None)),
                 AxisName::Name(name) if first.dims.contains(&Some(name.clone())) => {
@@ -59,17 +70,22 @@ impl<'a> Joining<'a> {
         let mut joined = parts[0].1.clone();
         let nodes: Vec<_> = parts.iter().map(|(_, part)| part.node.clone()).collect();
         joined.parts = Some((axis, nodes.iter().map(|node| node.shape[axis]).collect()));
-        joined.node = Node::join(axis, nodes.clone(), false);
+        joined.node = Node::join(axis, nodes.clone(), Sharing::Nothing);
         checked_len(joined.shape(), joined.node.element.size())?;
         joined.coordinates = JoinCheck { parts: &parts, axis, stacks, is_on: check }.coordinates()?;
         if may_share && shares_chunks(&joined.node) {
-            joined.node = Node::join(axis, nodes, true);
+            joined.node = Node::join(axis, nodes, Sharing::Chunks);
         }
-        joined.packed_by = parts.iter().find_map(|(_, part)| part.packed_by);
+        // A part whose packing the config has left open keeps it open for the join.
+        let is_open = parts.iter().any(|(_, part)| part.unpack.is_none() && part.packed_by().is_some());
+        let mut decided = parts.iter().filter_map(|(_, part)| part.unpack);
+        joined.unpack =
+            decided.next().map(|first| first && decided.all(|unpack| unpack)).filter(|_| !is_open);
         if new_name.is_some() {
             Arc::make_mut(&mut joined.dims)[axis] = new_name;
         }
-        joined.forget_unshared_factors(parts.iter().map(|(_, part)| part));
+        let meanings = Vec::from_iter(parts.iter().map(|(_, part)| &*part.meaning));
+        joined.set_meaning(Meaning::of_join(&meanings, joined.node.element, axis));
         Arc::make_mut(&mut joined.attributes)
             .retain(|key, value| parts.iter().all(|(_, part)| part.attributes.get(key) == Some(value)));
         Ok(joined)
@@ -83,7 +99,9 @@ fn check_fit(
     free_axis: Option<usize>,
 ) -> Result<()> {
     let cannot = format_args!("cannot join {name} to {first_name}");
-    if let Some(attribute) = first.packing_difference(part) {
+    let is_open = [first, part].iter().any(|view| view.unpack.is_none() && view.packed_by().is_some());
+    if is_open && let Some(attribute) = first.meaning.difference(&part.meaning, first.node.element, free_axis)
+    {
         return Err(err!("{cannot}: they differ in `{attribute}`").cure(
             "set `unpack = true` to apply each file's own, or `unpack = false` to join the stored values",
         ));

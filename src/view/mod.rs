@@ -25,7 +25,7 @@ use self::coordinates::Coordinates;
 pub use self::coordinates::{Ends, Spacing};
 pub use self::footing::Footing;
 pub use self::leaf::Leaf;
-pub use self::node::{Node, Step};
+pub use self::node::{Node, Sharing, Step};
 pub use self::parts::{Findings, Parts};
 pub use self::plan::{BYTES_PER_ENTRY, Cut, Load, Plan, TileId, Transfer};
 pub use self::runs::{ChunkRun, chunk_runs};
@@ -37,7 +37,8 @@ use crate::dtype::Element;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::slice::Axis;
 use crate::index::{c_strides, checked_len};
-use crate::source::{Attributes, meaning};
+use crate::meaning::Meaning;
+use crate::source::{Attributes, conventions};
 use crate::store::{Charge, Store};
 use crate::{Result, ensure, err};
 
@@ -51,8 +52,9 @@ pub struct View {
     pub attributes: Arc<Attributes>,
     /// The axis along which it is joined, and the length of each part.
     pub parts: Option<(usize, Arc<[u64]>)>,
-    /// An attribute that says its values are packed, while the config has not said whether to unpack.
-    packed_by: Option<&'static str>,
+    pub meaning: Arc<Meaning>,
+    /// What its source's `unpack` says. Until that does, nothing may be done that would lose the meaning.
+    unpack: Option<bool>,
 }
 
 /// What a name in the config stands for.
@@ -150,9 +152,14 @@ impl View {
         });
         let is_whole =
             mapping.source_axes.iter().zip(self.shape()).all(|(axis, &len)| axis.picks.is_all(len));
-        let mut view = Self { dims, coordinates, parts, node: self.node.mapped(mapping), ..self.clone() };
+        let mut meaning = self.meaning.clone();
+        if meaning.channels().is_some() {
+            Arc::make_mut(&mut meaning).map_channels(&mapping);
+        }
+        let mut view =
+            Self { dims, coordinates, parts, meaning, node: self.node.mapped(mapping), ..self.clone() };
         if !is_whole {
-            view.forget_attributes(&[meaning::ACTUAL_RANGE]);
+            view.forget_attributes(&[conventions::ACTUAL_RANGE]);
         }
         Ok(view)
     }
@@ -182,7 +189,13 @@ impl View {
         let parts = self.parts.clone();
         let parts = parts
             .and_then(|(old, lengths)| Some((kept.iter().position(|&kept| kept == Some(old))?, lengths)));
-        Ok(Self { node: self.node.reshaped(shape), dims, coordinates, parts, ..self.clone() })
+        let mut view = Self { node: self.node.reshaped(shape), dims, coordinates, parts, ..self.clone() };
+        if self.meaning.channels().is_some() {
+            let mut meaning = Meaning::clone(&self.meaning);
+            meaning.move_channels(|old| kept.iter().position(|&kept| kept == Some(old)));
+            view.set_meaning(meaning);
+        }
+        Ok(view)
     }
 
     fn forget_attributes(&mut self, names: &[&str]) {

@@ -33,8 +33,16 @@ pub struct Join {
     pub axis: usize,
     pub parts: Vec<Arc<Node>>,
     pub edges: Vec<u64>,
-    /// Whether the parts draw on the same chunks, and so are best read together.
-    pub interleaved: bool,
+    pub sharing: Sharing,
+}
+
+/// What the parts of a join have in common. Those that draw on the same chunks are best read together.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Sharing {
+    Nothing,
+    Chunks,
+    /// They are the stretches of one array, in order.
+    OneArray,
 }
 
 impl Node {
@@ -54,7 +62,7 @@ impl Node {
     }
 
     /// The parts must agree in their element and their other axes.
-    pub fn join(axis: usize, mut parts: Vec<Arc<Self>>, interleaved: bool) -> Arc<Self> {
+    pub fn join(axis: usize, mut parts: Vec<Arc<Self>>, sharing: Sharing) -> Arc<Self> {
         if parts.len() == 1 {
             return parts.remove(0);
         }
@@ -70,7 +78,7 @@ impl Node {
             coded,
             fetchers,
             paths: parts.iter().map(|part| part.paths).fold(0, u64::saturating_add),
-            step: Step::Join(Join { axis, parts, edges, interleaved }),
+            step: Step::Join(Join { axis, parts, edges, sharing }),
         })
     }
 

@@ -6,11 +6,12 @@ use std::sync::Arc;
 use bytesize::ByteSize;
 use parking_lot::Mutex;
 
-use super::coordinates::StoredAxes;
+use super::coordinates::{Dimension, StoredAxes};
 use super::{Leaf, Node, Surroundings, View};
 use crate::change::Tracked;
 use crate::engine::Engine;
 use crate::error::Context;
+use crate::index::slice::Axis;
 use crate::source::{Attribute, Attributes, Input, Member, Opened, Opener, Placement, Visit};
 use crate::store::{Charge, Dating, Verdict, Watch};
 use crate::threads::{map_in_parallel, map_stamps, openers};
@@ -153,7 +154,7 @@ impl Describer<'_> {
         if !member.array.chunks.is_in_anchor() {
             member.array.anchor.store().note_unseen_files();
         }
-        let dataset = member.dataset.as_str().into();
+        let (dataset, dim_ids) = (member.dataset.as_str().into(), member.array.dim_ids.clone());
         let (mut view, leaf) = View::stored(member, self.memory, |placement| {
             let track = |placement| Tracked::new(placement, describe, engine.timeline(), None);
             let Some(tracked) = old.map(|old| &old.leaf.tracked) else { return track(placement) };
@@ -169,14 +170,20 @@ impl Describer<'_> {
             })?;
         }
         let is_joined = decl.concat.is_some() || decl.stack.is_some();
+        if let Some(neighbours) = &neighbours {
+            view.read_channel_gains(neighbours, engine);
+        }
         let neighbours = neighbours.filter(|_| view.dims.iter().any(Option::is_some));
         if let Some(neighbours) = &neighbours {
-            let dims =
-                view.axes().zip(&*own_dims).map(|(axis, own)| (own.as_deref().or(axis.name), axis.len));
-            let dims = dims.map(|(name, len)| (name.map(String::from), len)).collect();
+            let dimension = |axis: Axis| {
+                let name = own_dims[axis.number].as_deref().or(axis.name).map(String::from);
+                Dimension { name, id: dim_ids[axis.number], len: axis.len }
+            };
+            let dims = view.axes().map(dimension).collect();
             let is_checked = is_joined && decl.check.unwrap_or(true) && (self.has_many_files || !is_alone);
             view.coordinates = StoredAxes::coordinates(neighbours, dims, engine, is_checked);
         }
+        let has_gains = view.meaning.packing.as_ref().is_some_and(|packing| packing.is_gain);
         let mut view = view.unpacked(decl.unpack.as_deref().copied())?;
         if is_joined && view.attributes.values().any(Attribute::is_long) {
             Arc::make_mut(&mut view.attributes).values_mut().for_each(Attribute::abridge);
@@ -185,6 +192,7 @@ impl Describer<'_> {
         // Coordinates may have changed with the values, and a `sel` with them.
         let is_as_it_was = |old: &&Part| {
             neighbours.is_none()
+                && !has_gains
                 && old.leaf.tracked.id == leaf.tracked.id
                 && (&old.leaf.array, &old.view.attributes) == (&leaf.array, &view.attributes)
         };
@@ -212,13 +220,14 @@ impl Describer<'_> {
 impl View {
     /// An array as its file has it, and its leaf.
     pub(super) fn stored(
-        Member { name, array, .. }: Member,
+        Member { name, mut array, .. }: Member,
         memory: u64,
         track: impl FnOnce(Placement) -> Arc<Tracked>,
     ) -> Result<(Self, Arc<Leaf>)> {
         let coordinates = vec![None; array.dims.len()].into();
-        let (placement, dims, attributes) = array.into_parts();
-        let (dims, attributes) = (dims.into(), Arc::new(attributes));
+        let (dims, meaning) = (array.dims.as_slice().into(), Arc::new(array.meaning.clone()));
+        let attributes = Arc::new(std::mem::take(&mut array.attributes));
+        let placement = array.into_placement();
         let leaf = Arc::new(Leaf::new(name, placement.encoding.clone(), track(placement)));
         if leaf.is_coded() && leaf.tile_bytes > memory / 4 {
             let (chunk, memory) = (ByteSize(leaf.tile_bytes), ByteSize(memory));
@@ -228,6 +237,6 @@ impl View {
             .cure("raise `memory` under [mount], or store smaller chunks"));
         }
         let node = Node::leaf(leaf.clone());
-        Ok((Self { node, dims, coordinates, attributes, parts: None, packed_by: None }, leaf))
+        Ok((Self { node, dims, coordinates, attributes, meaning, parts: None, unpack: None }, leaf))
     }
 }

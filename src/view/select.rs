@@ -94,17 +94,25 @@ impl<'a> Selector<'a> {
             ensure!(item != Item::NewAxis, "None adds an axis, so it cannot stand for {name:?}");
             takes[axis] = self.take(&item, view.axis(axis))?;
         }
+        let mut all_found = Vec::new();
         for (name, wanted) in sel.into_iter().flatten() {
             wanted.with(|wanted| {
                 if items.contains_key(name) {
                     return Err(err!("`sel` and `slice` both select on {name:?}").cure(ONE_AFTER_THE_OTHER));
                 }
                 let axis = view.axis_named(name)?;
-                takes[axis] = view.take_by_coordinate(axis, wanted)?;
+                let found = view.find_coordinates(axis, wanted)?;
+                takes[axis] = found.take();
+                all_found.push((axis, found));
                 Ok(())
             })?;
         }
-        view.mapped(Mapping::taking(takes))
+        let mapping = Mapping::taking(takes);
+        let mut selected = view.mapped(mapping.clone())?;
+        for (axis, found) in all_found {
+            mapping.source_axes[axis].view_axis.inspect(|&axis| selected.turn_longitudes(axis, &found));
+        }
+        Ok(selected)
     }
 
     pub fn points(&self, view: &View, points: &Points) -> Result<View> {

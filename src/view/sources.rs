@@ -6,7 +6,7 @@ use crate::config::{Ragged, SourceDecl};
 use crate::index::mapping::Take;
 use crate::index::picks::Picks;
 use crate::index::run::edges_of;
-use crate::source::meaning::ACTUAL_RANGE;
+use crate::source::conventions::ACTUAL_RANGE;
 use crate::{Result, ensure, err};
 
 pub fn resolve_source(decl: &SourceDecl, files: &Parts, surroundings: Surroundings) -> Result<Value> {
@@ -45,7 +45,8 @@ pub fn resolve_source(decl: &SourceDecl, files: &Parts, surroundings: Surroundin
     })
 }
 
-fn items_of_files(parts: Vec<(String, View)>) -> Result<Value> {
+fn items_of_files(mut parts: Vec<(String, View)>) -> Result<Value> {
+    View::widen_alike(parts.iter_mut().map(|(_, view)| view));
     let (first_name, element) = (&parts[0].0, parts[0].1.node.element);
     for (name, view) in &parts {
         ensure!(

@@ -4,13 +4,12 @@ use super::join::Joining;
 use super::select::{self, Selector};
 use super::{Surroundings, Value, View};
 use crate::config::{At, Axes, Scalar, Slice, ViewDecl};
-use crate::dtype::{Cast, Conversion, DType, Element};
+use crate::dtype::{Cast, DType, Element};
 use crate::error::Context;
+use crate::index::complete_shape;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::index::slice::{Item, parse_slice};
-use crate::index::{checked_len, complete_shape};
-use crate::source::meaning::{PACKING_ATTRIBUTES, RANGE_ATTRIBUTES};
 use crate::{Result, bail, ensure, err, present_keys};
 
 /// `inputs` are the values of the names in the view's `source`.
@@ -38,8 +37,9 @@ pub fn resolve_view(decl: &ViewDecl, inputs: &[&Value], surroundings: Surroundin
         view = step(view, &decl.reshape, |view, shape| {
             view.reshaped(complete_shape(shape, view.node.element_count())?)
         })?;
-        converted(view, &cast)
-            .map_err(|error| decl.dtype.iter().fold(error, |error, dtype| dtype.blame(error)))
+        let blame =
+            |error| present_keys!(decl; missing, dtype).fold(error, |error, (_, key)| key.blame(error));
+        view.converted(&cast).map_err(blame)
     };
     Ok(match value {
         Value::Array(view) => Value::Array(finish(&view)?),
@@ -144,28 +144,4 @@ fn cast(decl: &ViewDecl, from: Element) -> Result<Cast> {
     }
     present_keys!(decl; dtype, missing).try_for_each(|(_, place)| place.with(|()| cast.check()))?;
     Ok(cast)
-}
-
-fn converted(mut view: View, cast: &Cast) -> Result<View> {
-    if cast.is_identity() {
-        return Ok(view);
-    }
-    let scales = cast.scale_and_shift.is_some();
-    if let Some(attribute) = view.packed_by.filter(|_| scales || cast.from != cast.to) {
-        return Err(err!("the source has `{attribute}`, so its stored values may not be the real ones")
-            .cure("set `unpack = true` on the source, or `unpack = false` to convert them as stored"));
-    }
-    checked_len(view.shape(), cast.to.size())?;
-    if scales || cast.clamp {
-        view.forget_attributes(&PACKING_ATTRIBUTES);
-        view.forget_attributes(&RANGE_ATTRIBUTES);
-    }
-    if scales {
-        view.forget_attributes(&["units"]);
-    }
-    if cast.missing.is_some() {
-        view.forget_nan_markers();
-    }
-    view.node = view.node.converted(Conversion::Cast(cast.clone()));
-    Ok(view)
 }

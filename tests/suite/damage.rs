@@ -151,7 +151,7 @@ fn a_panic_fails_its_own_read_and_leaks_nothing() {
     let anchor = Store::new(engine.shared()).stat(&Location::Local(folder.path(""))).unwrap().unwrap();
     let grid = Grid::regular(&[16 * CHUNK], &[CHUNK]).unwrap();
     let array = Array::new(&anchor, "u1".parse().unwrap(), grid, Mined).unwrap();
-    let (placement, ..) = array.into_parts();
+    let placement = array.into_placement();
     let encoding = placement.encoding.clone();
     let tracked =
         Tracked::new(placement, Box::new(|| unreachable!("it never changes")), engine.timeline(), None);

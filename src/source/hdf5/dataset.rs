@@ -13,7 +13,7 @@ use crate::dtype::DType;
 use crate::index::checked_len;
 use crate::index::grid::Grid;
 use crate::source::{Array, Chunk};
-use crate::{Result, bail, ensure, err};
+use crate::{Error, Result, bail, ensure, err};
 
 pub struct Dataset {
     pub dtype: DType,
@@ -54,7 +54,7 @@ impl Dataset {
         let (dtype, bits) = match Datatype::parse(file.fields(&header.require(file, Kind::Datatype)?))?.class
         {
             Class::Number(dtype, bits) => (dtype, bits),
-            Class::Text | Class::VariableText => bail!("it holds strings, which arrayfs does not read"),
+            Class::Text | Class::VariableText => return Err(Error::holds_text()),
             Class::Sequence => bail!("it holds sequences of variable length, which arrayfs does not read"),
             Class::Other(what) => bail!("it holds {what}, which arrayfs does not read"),
         };

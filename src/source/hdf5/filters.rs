@@ -63,7 +63,7 @@ fn codec(filter: &FilterDescription, dtype: DType) -> Result<Codec> {
                 compressor,
             })
         }
-        (32013, _) => zfp(parameters, dtype).ok_or_else(|| unusual("zfp"))?,
+        (32013, _) => zfp(parameters, dtype)?.ok_or_else(|| unusual("zfp"))?,
         (32015, _) => Codec::Zstd { level: level as i32, checksum: false },
         (32022 | 32023, _) => Codec::BitRound,
         // Blosc 2 has filters and compressors of its own, of which delta and plugins are not read.
@@ -112,15 +112,33 @@ fn scale_offset(parameters: &[u32], dtype: DType) -> Option<Codec> {
 }
 
 /// After the versions, the parameters are zfp's header, in the byte order of the machine that wrote it.
-fn zfp(parameters: &[u32], dtype: DType) -> Option<Codec> {
+/// That machine took the dataset's bytes for numbers of its own, so they come back in its order too.
+fn zfp(parameters: &[u32], dtype: DType) -> Result<Option<Codec>> {
     const NEWEST_CODEC: u32 = 5;
-    let (_, words) = parameters.split_first().filter(|(versions, _)| *versions >> 12 & 15 <= NEWEST_CODEC)?;
-    let in_order = |bytes: fn(u32) -> [u8; 4]| words.iter().copied().flat_map(bytes).collect::<Vec<_>>();
-    let header = [u32::to_le_bytes, u32::to_be_bytes]
-        .into_iter()
-        .map(in_order)
-        .find(|header| header.starts_with(b"zfp"))?;
-    Some(Codec::Hdf5(Filter::Zfp { header, dtype }))
+    /// The last 12 of the header's 96 bits.
+    const REVERSIBLE: [u8; 2] = [0x00, 0x88];
+    let Some((_, words)) =
+        parameters.split_first().filter(|(versions, _)| *versions >> 12 & 15 <= NEWEST_CODEC)
+    else {
+        return Ok(None);
+    };
+    for big_endian in [false, true] {
+        let in_order = if big_endian { u32::to_be_bytes } else { u32::to_le_bytes };
+        let header = Vec::from_iter(words.iter().copied().flat_map(in_order));
+        if header.starts_with(b"zfp") {
+            let is_reversible =
+                header.get(10..12).is_some_and(|mode| [mode[0] & 0xf0, mode[1]] == REVERSIBLE);
+            ensure!(
+                is_reversible || big_endian == dtype.big_endian,
+                "zfp compressed its values with loss and in the wrong byte order, which has destroyed them"
+            );
+            return Ok(Some(Codec::Hdf5(Filter::Zfp {
+                header,
+                dtype: DType::new(dtype.element, big_endian),
+            })));
+        }
+    }
+    Ok(None)
 }
 
 /// Whether a filter's own note of the element size and byte order agrees with the dataset.

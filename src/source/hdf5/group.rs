@@ -1,6 +1,7 @@
 //! Groups: their links, however they are kept, and the paths that those make.
 
 use std::cmp::Ordering;
+use std::collections::HashSet;
 
 use hdf5_reader::checksum::jenkins_lookup3;
 use hdf5_reader::messages::link_info;
@@ -94,9 +95,18 @@ pub fn by_name(file: &File, offset: u64, name: Option<&str>) -> impl Fn(&[u8]) -
     }
 }
 
-pub fn tracks_creation_order(file: &File, group: &Header) -> Result<bool> {
-    let Some(info) = group.get(file, Kind::LinkInfo)? else { return Ok(false) };
-    Ok(file.parse(link_info::parse, &info)?.creation_order_tracked)
+/// The addresses of all that hard links lead to. What has been deleted may lie in the file still.
+pub fn reachable(file: &File) -> Result<HashSet<u64>> {
+    let (mut reached, mut pending) = (HashSet::from([file.root]), vec![file.root]);
+    while let Some(address) = pending.pop() {
+        let Some(group) = Header::read(file, address).ok().filter(Header::is_group) else { continue };
+        for link in links(file, &group, None)? {
+            if let Target::Hard(address) = link.target {
+                pending.extend(reached.insert(address).then_some(address));
+            }
+        }
+    }
+    Ok(reached)
 }
 
 fn parse(file: &File, message: &[u8]) -> Result<Link> {

@@ -11,9 +11,11 @@ mod dataset;
 mod datatype;
 mod file;
 mod filters;
+mod glob;
 mod group;
 mod header;
 mod heap;
+mod matlab;
 mod netcdf;
 
 use std::collections::{HashSet, VecDeque};
@@ -23,7 +25,8 @@ use self::file::{Allowance, File};
 use self::group::{Found, Target};
 use self::header::{Header, Kind};
 use self::netcdf::{Dimensions, NON_COORDINATE_PREFIX};
-use super::{Array, Container};
+use super::conventions::netcdf_marker;
+use super::{Array, Container, Pattern};
 use crate::error::{Context, contain_panic};
 use crate::store::Object;
 use crate::{Result, ensure};
@@ -47,6 +50,10 @@ pub fn open(object: &Object) -> Result<Option<Hdf5>> {
 impl Container for Hdf5 {
     fn names(&self) -> Result<Vec<String>> {
         self.file.blame(contain_panic(|| self.walk()))
+    }
+
+    fn names_matching(&self, pattern: &Pattern) -> Result<Vec<String>> {
+        self.file.blame(contain_panic(|| self.matches(pattern)))
     }
 
     fn array(&self, name: &str) -> Result<Option<Array>> {
@@ -104,6 +111,8 @@ impl Hdf5 {
         let Some(found) = self.find_array(path)? else { return Ok(None) };
         let mut dataset = Dataset::read(&self.file, &found.header)?;
         let attributes = attribute::read(&self.file, &found.header, None)?;
+        matlab::check_holds_numbers(&self.file, &attributes)?;
+        let is_netcdf = self.dimensions.is_variable(&self.file, &dataset, &attributes)?;
         let axes = self.dimensions.of(&self.file, &found, &attributes, &dataset.space)?;
         let shape: Vec<_> = axes.iter().map(|axis| axis.len).collect();
         if shape != dataset.space.shape {
@@ -111,6 +120,8 @@ impl Hdf5 {
         }
 
         let mut array = dataset.into_array(&self.file, &shape)?;
+        array.meaning.default_fill = netcdf_marker(array.dtype.element).filter(|_| is_netcdf);
+        array.dim_ids = axes.iter().map(|axis| axis.scale).collect();
         array.dims = axes.into_iter().map(|axis| axis.name).collect();
         for attribute in netcdf::visible(&self.file, &attributes)? {
             array.attributes.insert(attribute.name.clone(), attribute.value(&self.file)?);

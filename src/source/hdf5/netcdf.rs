@@ -5,6 +5,7 @@
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
+use std::sync::OnceLock;
 
 use parking_lot::Mutex;
 
@@ -12,8 +13,9 @@ use super::attribute::{self, Stored};
 use super::dataset::{Dataset, Fill, Space, Storage};
 use super::file::File;
 use super::group::{self, Found, Target};
-use super::header::{Header, Kind};
-use crate::dtype::{DType, Element};
+use super::header::Header;
+use crate::dtype::DType;
+use crate::source::conventions::netcdf_fill;
 use crate::{Result, err};
 
 /// Marks a variable that has the name of a dimension, and is not its coordinates.
@@ -29,6 +31,8 @@ const LABELS: &str = "DIMENSION_LABELS";
 pub struct Axis {
     pub name: Option<String>,
     pub len: u64,
+    /// The address of its scale.
+    pub scale: Option<u64>,
 }
 
 /// What has been learnt of a file's dimensions, which its variables share.
@@ -38,6 +42,7 @@ pub struct Dimensions {
     members: Mutex<HashMap<u64, HashMap<u64, String>>>,
     /// For each unlimited scale, the length of its longest variable.
     lengths: Mutex<HashMap<u64, u64>>,
+    is_marked_netcdf: OnceLock<Result<bool>>,
 }
 
 pub fn is_bare_dimension(file: &File, dataset: &Header) -> Result<bool> {
@@ -68,6 +73,25 @@ fn list(file: &File, attributes: &[Stored], name: &str) -> Result<Vec<serde_json
 }
 
 impl Dimensions {
+    /// Whether netCDF wrote a dataset. Older versions mark no file, but have always set their fill value.
+    pub fn is_variable(&self, file: &File, dataset: &Dataset, attributes: &[Stored]) -> Result<bool> {
+        let has_their_fill =
+            dataset.fill.value.is_some() && dataset.fill.value == default_fill(dataset.dtype);
+        let is_marked = [DIMENSION_ID, DIMENSION_IDS].iter().any(|name| named(attributes, name).is_some());
+        // The largest value of an unsigned type is anyone's choice of fill.
+        let is_telling = dataset.dtype.element.is_float() || named(attributes, SCALES).is_some();
+        Ok(is_marked || (has_their_fill && is_telling) || self.is_marked_netcdf(file)?)
+    }
+
+    fn is_marked_netcdf(&self, file: &File) -> Result<bool> {
+        let look = || {
+            let root = Header::read(file, file.root)?;
+            let has = |name| attribute::get(file, &root, name).is_ok_and(|found| found.is_some());
+            Ok(has("_NCProperties") || has("_nc3_strict"))
+        };
+        self.is_marked_netcdf.get_or_init(look).clone()
+    }
+
     pub fn of(
         &self,
         file: &File,
@@ -79,7 +103,7 @@ impl Dimensions {
         let labels = list(file, attributes, LABELS)?;
         let axis = |(number, scale): (usize, Option<u64>)| {
             let label = labels.get(number).and_then(|label| label.as_str()).filter(|label| !label.is_empty());
-            let mut axis = Axis { name: label.map(Into::into), len: space.shape[number] };
+            let mut axis = Axis { name: label.map(Into::into), len: space.shape[number], scale };
             // As in netCDF, a variable sees the dimensions of its own group and of those above.
             if let Some(scale) = scale
                 && let Some(name) =
@@ -147,7 +171,7 @@ impl Dimensions {
     fn unlimited_len(&self, file: &File, scale: u64) -> Result<u64> {
         Ok(match self.lengths.lock().entry(scale) {
             Entry::Occupied(entry) => *entry.get(),
-            Entry::Vacant(entry) => *entry.insert(longest_variable(file, &Header::read(file, scale)?)?),
+            Entry::Vacant(entry) => *entry.insert(self.longest_variable(file, &Header::read(file, scale)?)?),
         })
     }
 }
@@ -162,27 +186,47 @@ fn scale_with_id(file: &File, members: &HashMap<u64, String>, id: &serde_json::V
     Ok(None)
 }
 
-/// The length that netCDF gives an unlimited dimension, or 0 for any other scale.
-fn longest_variable(file: &File, scale: &Header) -> Result<u64> {
-    let space = Space::read(file, scale)?;
-    // Older versions of netCDF leave no mark but that they track the order of creation.
-    let is_netcdf = attribute::get(file, scale, DIMENSION_ID)?.is_some()
-        || group::tracks_creation_order(file, &Header::read(file, file.root)?)?;
-    if !is_netcdf || space.limits.first() != Some(&None) {
-        return Ok(0);
-    }
-    let mut longest = if is_bare_dimension(file, scale)? { 0 } else { space.shape[0] };
-    for user in attribute::get(file, scale, USERS)?.iter().flat_map(Stored::elements) {
-        let mut fields = file.fields(user);
-        let (address, axis) = (file.fields(fields.take(8)?).defined_address()?, fields.take(4)?);
-        // An axis is a small number, whatever the byte order of the machine that wrote it.
-        let axis = usize::from(axis[0] | axis[3]);
-        let variable = Header::read(file, address)?;
-        if variable.has(Kind::Layout) {
-            longest = longest.max(Space::read(file, &variable)?.shape.get(axis).copied().unwrap_or(0));
+impl Dimensions {
+    /// The length that netCDF gives an unlimited dimension, or 0 for any other scale.
+    fn longest_variable(&self, file: &File, scale: &Header) -> Result<u64> {
+        let (space, is_bare) = (Space::read(file, scale)?, is_bare_dimension(file, scale)?);
+        let is_netcdf =
+            is_bare || attribute::get(file, scale, DIMENSION_ID)?.is_some() || self.is_marked_netcdf(file)?;
+        if !is_netcdf || space.limits.first() != Some(&None) {
+            return Ok(0);
         }
+        let mut lengths = Vec::new();
+        for user in attribute::get(file, scale, USERS)?.iter().flat_map(Stored::elements) {
+            let mut fields = file.fields(user);
+            let (address, axis) = (file.fields(fields.take(8)?).defined_address()?, fields.take(4)?);
+            // An axis is a small number, whatever the byte order of the machine that wrote it.
+            let len = length_on_scale(file, address, usize::from(axis[0] | axis[3]), scale.address);
+            // Deleting a dataset leaves it on this list, and anything may take its place in the file.
+            lengths.extend(len.ok().flatten().map(|len| (address, len)));
+        }
+        let own = if is_bare { 0 } else { space.shape[0] };
+        if lengths.iter().any(|&(_, len)| len > own)
+            && lengths.iter().any(|&(_, len)| len != lengths[0].1 || !is_bare)
+        {
+            let alive = group::reachable(file)?;
+            lengths.retain(|(address, _)| alive.contains(address));
+        }
+        Ok(lengths.into_iter().map(|(_, len)| len).fold(own, u64::max))
     }
-    Ok(longest)
+}
+
+/// The length of a dataset's axis, if that has this scale.
+fn length_on_scale(file: &File, dataset: u64, axis: usize, scale: u64) -> Result<Option<u64>> {
+    let header = Header::read(file, dataset)?;
+    let Some(attached) = attribute::get(file, &header, SCALES)?.filter(Stored::is_sequence) else {
+        return Ok(None);
+    };
+    let scales = attached.sequences(file, file.sizes.address)?;
+    let mut own =
+        scales.get(axis).into_iter().flat_map(|addresses| addresses.chunks(file.sizes.address as usize));
+    let is_attached =
+        own.any(|address| file.fields(address).address().is_ok_and(|address| address == Some(scale)));
+    Ok(Space::read(file, &header)?.shape.get(axis).copied().filter(|_| is_attached))
 }
 
 /// Gives a variable that is shorter than its dimensions the fill that netCDF shows past its end.
@@ -202,17 +246,7 @@ pub fn fill_missing_records(variable: &mut Dataset, shape: &[u64]) -> Result<()>
 }
 
 fn default_fill(dtype: DType) -> Option<Vec<u8>> {
-    const FLOAT: f64 = 9.969209968386869e36;
-    let bits = match dtype.element {
-        Element::I8 | Element::I16 | Element::I32 => (1 << (8 * dtype.size() - 1)) + 1,
-        Element::I64 => (1 << 63) + 2,
-        Element::U8 | Element::U16 | Element::U32 => u64::MAX,
-        Element::U64 => u64::MAX - 1,
-        Element::F32 => (FLOAT as f32).to_bits().into(),
-        Element::F64 => FLOAT.to_bits(),
-        _ => return None,
-    };
-    let mut bytes = bits.to_le_bytes()[..dtype.size()].to_vec();
+    let mut bytes = netcdf_fill(dtype.element)?.stored_as(dtype.element)?;
     if dtype.big_endian {
         bytes.reverse();
     }

@@ -69,7 +69,7 @@ impl Kerchunk {
         let local = keys.targets.values().filter(|target| !target.location.is_remote());
         let identities =
             local.map(|target| Ok(target.object()?.stamp().identity)).collect::<Result<Vec<_>>>()?;
-        let mut array = zarr::array_v2(&self.file, &zarray, &zattrs, |form| Chunks { form, keys })?;
+        let mut array = zarr::array_v2(&self.file, &zarray, &zattrs, |form| Chunks::new(form, keys))?;
         array.identities.extend(identities);
         array.remote |= is_remote;
         array.read_only = Some("it is made of kerchunk references");
@@ -109,6 +109,17 @@ struct Keys {
 struct Chunks {
     form: zarr::Keys,
     keys: Keys,
+}
+
+impl Chunks {
+    /// The keys that there are decide their form, as files do.
+    fn new(declared: zarr::Keys, keys: Keys) -> Self {
+        let names = keys.references.beneath(&keys.prefix).map(|(key, _)| &key[keys.prefix.len()..]);
+        let first = { names }.find(|name| name.starts_with(|c: char| c.is_ascii_digit()));
+        let other = declared.with_other_separator();
+        let is_contradicted = first.is_some_and(|name| name.contains(other.separator()));
+        Self { form: if is_contradicted { other } else { declared }, keys }
+    }
 }
 
 impl ChunkIndex for Chunks {

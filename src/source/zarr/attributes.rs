@@ -5,10 +5,11 @@ use serde_json::Value;
 
 use super::{fill, json};
 use crate::dtype::{DType, Element};
+use crate::hash_of;
+use crate::source::conventions::FILL_VALUE;
 use crate::source::{Attribute, Attributes};
 
 pub const XARRAY_DIMENSIONS: &str = "_ARRAY_DIMENSIONS";
-pub const MISSING_MARKER: &str = "_FillValue";
 
 /// The array's own attributes, without the ones that only describe the format.
 pub fn convert(attributes: &Value) -> Attributes {
@@ -35,7 +36,7 @@ pub fn typed(value: &Value, element: Element) -> Option<Attribute> {
 
 /// In version 3, xarray writes a float marker as the base64 of a little-endian float64.
 pub fn decode_missing_marker(attributes: &mut Attributes) {
-    if let Some(Attribute { value, .. }) = attributes.get_mut(MISSING_MARKER)
+    if let Some(Attribute { value, .. }) = attributes.get_mut(FILL_VALUE)
         && let Some(bytes) = value.as_str().and_then(|text| BASE64_STANDARD.decode(text).ok())
         && let Ok(bytes) = bytes.try_into()
     {
@@ -45,13 +46,21 @@ pub fn decode_missing_marker(attributes: &mut Attributes) {
 
 /// The names that xarray or NCZarr gave the axes. Older NCZarr keeps them in the array's `metadata`.
 pub fn dims(attributes: &Value, metadata: &Value, rank: usize) -> Vec<Option<String>> {
-    let references = [attributes, metadata]
-        .into_iter()
-        .flat_map(|json| ["dimension_references", "dimrefs"].map(|key| &nczarr(json, "_nczarr_array")[key]));
-    let from_paths =
-        references.filter_map(|paths| names(paths, rank, |path| path.as_str()?.rsplit('/').next()));
+    let from_paths = dimension_paths(attributes, metadata)
+        .filter_map(|paths| names(paths, rank, |path| path.as_str()?.rsplit('/').next()));
     let mut found = names(&attributes[XARRAY_DIMENSIONS], rank, Value::as_str).into_iter().chain(from_paths);
     found.next().unwrap_or_else(|| vec![None; rank])
+}
+
+/// NCZarr gives each dimension's whole path, which tells it from another group's of the same name.
+pub fn dim_ids(attributes: &Value, metadata: &Value, rank: usize) -> Vec<Option<u64>> {
+    let paths = dimension_paths(attributes, metadata).find_map(|paths| names(paths, rank, Value::as_str));
+    paths.unwrap_or_else(|| vec![None; rank]).into_iter().map(|path| path.map(hash_of)).collect()
+}
+
+fn dimension_paths<'a>(attributes: &'a Value, metadata: &'a Value) -> impl Iterator<Item = &'a Value> {
+    let paths = |json| ["dimension_references", "dimrefs"].map(|key| &nczarr(json, "_nczarr_array")[key]);
+    [attributes, metadata].into_iter().flat_map(paths)
 }
 
 /// The axes that a group's attributes give the level of an OME-Zarr image at `path` within it.

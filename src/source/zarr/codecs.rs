@@ -55,7 +55,8 @@ impl Chain {
                 format => bail!("its format {format} is not supported, only 1 (xz) and 2 (lzma)"),
             },
             "shuffle" => match config.integer("elementsize", 4)? {
-                0 => bail!("an elementsize of 0 does not say how the bytes were shuffled"),
+                // This is how netCDF says "that of the elements".
+                0 => Codec::Shuffle { size: self.dtype.size() },
                 size => Codec::Shuffle { size },
             },
             "crc32c" => Codec::Checksum(Checksum::Crc32c, config.place(Place::End)?),

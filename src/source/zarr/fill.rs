@@ -7,10 +7,11 @@ use super::json;
 use crate::dtype::{DType, Element};
 use crate::{Result, err};
 
-/// One element of `dtype`. Null means 0.
+/// One element of `dtype`. Null means 0, or for dates and durations NaT.
 pub fn parse(fill: &Value, dtype: DType) -> Result<Vec<u8>> {
     let element = dtype.element;
     let little_endian = match fill {
+        Value::Null if element.is_time() => Some(i64::MIN.to_le_bytes().into()),
         Value::Null => Some(vec![0; element.size()]),
         Value::Array(parts) if element.is_complex() && parts.len() == 2 => {
             complex(&parts[0], &parts[1], element)
@@ -84,8 +85,9 @@ mod tests {
 
     #[test]
     fn every_spelling_gives_numpys_bytes() {
-        let cases: [(_, _, &[u8]); 12] = [
+        let cases: [(_, _, &[u8]); 13] = [
             (json!(null), ">f4", &[0; 4]),
+            (json!(null), ">m8[s]", &[0x80, 0, 0, 0, 0, 0, 0, 0]),
             (json!(true), "b1", &[1]),
             (json!(-2), ">i2", &[0xff, 0xfe]),
             (json!(7.0), "u1", &[7]),

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::dtype::Number;
 use crate::{Result, err};
 
 const NON_FINITE: [&str; 3] = ["NaN", "Infinity", "-Infinity"];
@@ -22,12 +23,7 @@ pub fn read<'a, T: Deserialize<'a>>(json: &'a Value, what: &str) -> Result<T> {
 }
 
 pub fn from_float(value: f64) -> Value {
-    match value {
-        _ if value.is_finite() => value.into(),
-        f64::INFINITY => "Infinity".into(),
-        f64::NEG_INFINITY => "-Infinity".into(),
-        _ => "NaN".into(),
-    }
+    Number::Float(value).to_json()
 }
 
 /// Some writers put numbers in quotes.

@@ -1,9 +1,12 @@
 //! The keys under which chunks are stored, such as `c/0/3` and `0.3`.
 
 use std::fmt::Write;
+use std::sync::OnceLock;
 
+use crate::codec::{Codec, Pipeline};
+use crate::error::ErrorKind;
 use crate::source::{Chunk, ChunkIndex};
-use crate::store::Location;
+use crate::store::{Location, Store, changed};
 use crate::{Result, bail};
 
 #[derive(Clone, Copy)]
@@ -14,9 +17,15 @@ pub struct Keys {
 }
 
 /// A file for each chunk.
+///
+/// Before zarr-python 2.8, keys could be nested with no word of it in the metadata, and copying tools
+/// change the one without the other. Every chunk would then seem absent, so the files have the last word.
 pub struct Files {
-    pub folder: Location,
-    pub keys: Keys,
+    store: Store,
+    folder: Location,
+    declared: Keys,
+    /// The form in which a chunk has been found.
+    proven: OnceLock<Keys>,
 }
 
 impl Keys {
@@ -38,11 +47,44 @@ impl Keys {
         }
         if key.is_empty() { "0".into() } else { key }
     }
+
+    pub fn separator(self) -> char {
+        self.separator
+    }
+
+    pub fn with_other_separator(self) -> Self {
+        Self { separator: if self.separator == '/' { '.' } else { '/' }, ..self }
+    }
+
+    /// Whether an array's folder would hold this name for some chunk.
+    fn starts_with(self, name: &str, rank: usize) -> bool {
+        let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+        let own = self.of(&vec![0; rank]);
+        let parts = own.split('/').next().unwrap_or_default().split('.');
+        parts.clone().count() == name.split('.').count()
+            && parts
+                .zip(name.split('.'))
+                .all(|(own, part)| if own == "c" { part == own } else { is_number(part) })
+    }
 }
 
 impl Files {
+    /// `codecs` are those of a whole file.
+    pub fn new(store: &Store, folder: &Location, declared: Keys, rank: usize, codecs: &Pipeline) -> Self {
+        let is_gzip = matches!(codecs.0.last(), Some(Codec::Gzip { .. }));
+        let folder = if is_gzip { folder.expecting_gzip() } else { folder.clone() };
+        let files = Self { store: store.unwatched(), folder, declared, proven: OnceLock::new() };
+        // A write may come before any read, so a local folder is looked into at once.
+        let holds = |keys: &Keys| store.holds_name(&files.folder, |name| keys.starts_with(name, rank));
+        [declared, declared.with_other_separator()]
+            .into_iter()
+            .find(holds)
+            .map(|keys| files.proven.set(keys));
+        files
+    }
+
     pub fn location(&self, chunk: &[u64]) -> Location {
-        self.folder.join(&self.keys.of(chunk))
+        self.folder.join(&self.proven.get().unwrap_or(&self.declared).of(chunk))
     }
 }
 
@@ -61,5 +103,23 @@ impl ChunkIndex for Files {
 
     fn file(&self, chunk: &[u64]) -> Option<Location> {
         Some(self.location(chunk))
+    }
+
+    fn note_file(&self, chunk: &[u64], tried: &Location, is_there: bool) -> Result<()> {
+        if is_there {
+            self.proven.get_or_init(|| self.declared);
+            return Ok(());
+        }
+        let other = self.declared.with_other_separator();
+        if self.proven.get().is_none() && other.of(chunk) != self.declared.of(chunk) {
+            match self.store.stat(&self.folder.join(&other.of(chunk))) {
+                Ok(Some(file)) if !file.is_folder() => drop(self.proven.set(other)),
+                Err(error) if self.folder.is_remote() && error.kind() != ErrorKind::Denied => {
+                    return Err(error);
+                }
+                _ => {}
+            }
+        }
+        if *tried == self.location(chunk) { Ok(()) } else { Err(changed()) }
     }
 }

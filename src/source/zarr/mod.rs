@@ -9,7 +9,6 @@ mod shard;
 mod v2;
 mod v3;
 
-use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde_json::{Map, Value};
@@ -17,11 +16,12 @@ use serde_json::{Map, Value};
 pub use self::json::parse as parse_json;
 pub use self::keys::Keys;
 use super::{Array, ChunkIndex, Container};
-use crate::Result;
 use crate::error::{Context, ErrorKind};
 use crate::store::{Location, Object, Observation, Store};
+use crate::{Result, ensure};
 
 const MAX_DOCUMENT_LEN: u64 = 256 << 20;
+const MAX_GROUPS: usize = 100_000;
 
 /// An array, or a group with all that lies beneath it.
 pub struct Zarr {
@@ -101,7 +101,8 @@ pub fn array_v2<C: ChunkIndex + 'static>(
     chunks: impl FnOnce(Keys) -> C,
 ) -> Result<Array> {
     let metadata = v2::Metadata::parse(zarray)?;
-    metadata.array(anchor, zattrs, chunks(metadata.keys()?))
+    let keys = metadata.keys()?;
+    metadata.array(anchor, zattrs, |_| chunks(keys))
 }
 
 impl Container for Zarr {
@@ -214,20 +215,28 @@ impl Zarr {
     }
 
     fn walk(&self) -> Result<Vec<String>> {
-        let (mut names, mut groups, mut visited) = (Vec::new(), vec![String::new()], HashSet::new());
-        while let Some(prefix) = groups.pop() {
+        let (mut names, mut groups) = (Vec::new(), vec![(String::new(), Vec::new())]);
+        let mut visits = 0..MAX_GROUPS;
+        while let Some((prefix, mut trail)) = groups.pop() {
             let folder = self.folder.join(&prefix);
+            ensure!(
+                visits.next().is_some(),
+                "{} has more than {MAX_GROUPS} groups, counting links",
+                self.folder
+            );
             // Symbolic links may lead back to a group.
-            if let Some(path) = folder.as_local()
-                && !visited.insert(path.canonicalize().context(|| &folder)?)
-            {
-                continue;
+            if let Some(path) = folder.as_local() {
+                let real = path.canonicalize().context(|| &folder)?;
+                if trail.contains(&real) {
+                    continue;
+                }
+                trail.push(real);
             }
             for entry in self.store.list(&folder)?.into_iter().filter(|entry| entry.is_folder) {
                 let path = format!("{prefix}{}", entry.name);
                 match self.node(&path) {
                     Ok(None) => {}
-                    Ok(Some(Node::Group(_))) => groups.push(path + "/"),
+                    Ok(Some(Node::Group(_))) => groups.push((path + "/", trail.clone())),
                     // Damaged metadata is reported by `array`, and hides none of its neighbours.
                     Ok(Some(Node::Array(_))) | Err(_) => names.push(path),
                 }

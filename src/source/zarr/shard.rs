@@ -41,9 +41,10 @@ type Entries = Vec<[u64; 2]>;
 
 impl ChunkIndex for Shards {
     fn locate(&self, chunk: &[u64]) -> Result<Chunk> {
-        let (location, numbers) = self.place(chunk);
+        let (shard, numbers) = self.place(chunk);
+        let location = self.files.location(&shard);
         let key = (self.edition.load(Relaxed), hash_of(&location));
-        let outermost = self.store.shared().index(key, || self.open(&location))?;
+        let outermost = self.store.shared().index(key, || self.open(&shard, &location))?;
         let Some((file, first_page)) = &*outermost else {
             return Ok(Chunk::AbsentFrom { file: location, sighting: None });
         };
@@ -67,7 +68,7 @@ impl ChunkIndex for Shards {
     }
 
     fn file(&self, chunk: &[u64]) -> Option<Location> {
-        Some(self.place(chunk).0)
+        Some(self.files.location(&self.place(chunk).0))
     }
 
     fn forget(&self) {
@@ -80,20 +81,21 @@ impl Shards {
         Self { store: store.unwatched(), files, indexes, edition: unique_number().into() }
     }
 
-    /// A chunk's file, and the number of its entry in each index, from the innermost out.
-    fn place(&self, chunk: &[u64]) -> (Location, SmallVec<[usize; 2]>) {
+    /// A chunk's outermost shard, and the number of its entry in each index, from the innermost out.
+    fn place(&self, chunk: &[u64]) -> (SmallVec<[u64; 8]>, SmallVec<[usize; 2]>) {
         let mut shard = SmallVec::<[u64; 8]>::from_slice(chunk);
         let numbers = self.indexes.iter().rev().map(|index| index.step_out(&mut shard)).collect();
-        (self.files.location(&shard), numbers)
+        (shard, numbers)
     }
 
     /// A shard's file with the first page of its index, unless it is absent, and their size in memory.
-    fn open(&self, location: &Location) -> Result<(Option<(Object, Entries)>, usize)> {
+    fn open(&self, shard: &[u64], location: &Location) -> Result<(Option<(Object, Entries)>, usize)> {
         let (store, index) = (&self.store, &self.indexes[0]);
         // An index at the start comes with the request that finds the file.
         let mut start = (index.place == Place::Start).then(|| vec![0; index.stored_len()]);
         let found =
             start.as_mut().map_or_else(|| store.stat(location), |start| store.read_start(location, start))?;
+        self.files.note_file(shard, location, found.is_some())?;
         let Some(file) = found else { return Ok((None, 0)) };
         file.check_version(file.sighting())?;
         let offset = index.offset_in(&(0..file.size())).context(|| location)?;

@@ -3,15 +3,17 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::attributes::{self, MISSING_MARKER, XARRAY_DIMENSIONS};
+use super::attributes::{self, XARRAY_DIMENSIONS};
 use super::codecs::Chain;
 use super::keys::{Files, Keys};
 use super::{fill, json};
+use crate::codec::Pipeline;
 use crate::dtype::DType;
 use crate::index::grid::Grid;
+use crate::source::conventions::FILL_VALUE;
 use crate::source::{Array, ChunkIndex, Layout};
 use crate::store::{Location, Object};
-use crate::{Result, bail, ensure};
+use crate::{Error, Result, bail, ensure};
 
 #[derive(Deserialize)]
 pub struct Metadata {
@@ -36,18 +38,9 @@ enum Order {
 }
 
 pub fn array(anchor: &Object, zarray: &Value, zattrs: &Value, folder: &Location) -> Result<Array> {
-    let mut metadata = Metadata::parse(zarray)?;
-    // Before zarr-python 2.8, keys could be nested with no word of it in the metadata. Every chunk
-    // of such an array would seem absent.
-    if metadata.dimension_separator.is_none()
-        && metadata.shape.len() > 1
-        && !folder.is_remote()
-        && anchor.store().stat(&folder.join("0"))?.is_some_and(|first| first.is_folder())
-    {
-        metadata.dimension_separator = Some("/".into());
-    }
-    let files = Files { folder: folder.clone(), keys: metadata.keys()? };
-    metadata.array(anchor, zattrs, files)
+    let metadata = Metadata::parse(zarray)?;
+    let (keys, rank) = (metadata.keys()?, metadata.shape.len());
+    metadata.array(anchor, zattrs, |codecs| Files::new(anchor.store(), folder, keys, rank, codecs))
 }
 
 impl Metadata {
@@ -61,8 +54,22 @@ impl Metadata {
         Keys::new(false, self.dimension_separator.as_deref())
     }
 
-    pub fn array(&self, anchor: &Object, zattrs: &Value, chunks: impl ChunkIndex + 'static) -> Result<Array> {
+    pub fn array<C: ChunkIndex + 'static>(
+        &self,
+        anchor: &Object,
+        zattrs: &Value,
+        chunks: impl FnOnce(&Pipeline) -> C,
+    ) -> Result<Array> {
         let Some(dtype) = self.dtype.as_str() else { bail!("structured element types are not supported") };
+        // An array of objects says what they are by its first filter.
+        if self
+            .filters
+            .iter()
+            .flatten()
+            .any(|filter| filter["id"] == "vlen-utf8" || filter["id"] == "vlen-bytes")
+        {
+            return Err(Error::holds_text());
+        }
         let (dtype, rank): (DType, _) = (dtype.parse()?, self.shape.len());
         // An empty axis may have been given empty chunks.
         let mut chunk_shape = self.chunks.clone();
@@ -70,22 +77,24 @@ impl Metadata {
             .iter_mut()
             .zip(&self.shape)
             .for_each(|(size, &len)| *size = (*size).max((len == 0).into()));
-        let mut array = Array::new(anchor, dtype, Grid::regular(&self.shape, &chunk_shape)?, chunks)?;
+        let grid = Grid::regular(&self.shape, &chunk_shape)?;
         let mut chain = Chain::v2(dtype);
         for config in self.filters.iter().flatten().chain(&self.compressor) {
             chain.push(json::read(&config["id"], "the id of a codec")?, config, &chunk_shape)?;
         }
+        let mut array = Array::new(anchor, dtype, grid, chunks(&chain.pipeline))?;
         array.codecs = chain.pipeline;
         if self.order == Some(Order::F) {
             array.layout = Layout::fortran_order(rank);
         }
         array.fill = Some(fill::parse(&self.fill_value, dtype)?);
         array.dims = attributes::dims(zattrs, &self.others, rank);
+        array.dim_ids = attributes::dim_ids(zattrs, &self.others, rank);
         array.attributes = attributes::convert(zattrs);
         if zattrs.get(XARRAY_DIMENSIONS).is_some()
             && let Some(marker) = attributes::typed(&self.fill_value, dtype.element)
         {
-            array.attributes.insert(MISSING_MARKER.into(), marker);
+            array.attributes.insert(FILL_VALUE.into(), marker);
         }
         Ok(array)
     }

@@ -7,6 +7,7 @@ use super::codecs::Chain;
 use super::keys::{Files, Keys};
 use super::shard::{IndexFormat, Shards};
 use super::{attributes, fill, json};
+use crate::codec::Pipeline;
 use crate::codec::Place;
 use crate::dtype::{DType, Element};
 use crate::index::grid::{AxisGrid, Grid};
@@ -69,17 +70,18 @@ pub fn array(anchor: &Object, json: &Value, folder: &Location) -> Result<Array> 
     let metadata: Metadata = json::read(json, "its zarr.json")?;
     metadata.check_understood()?;
     let (element, grid, rank) = (metadata.element()?, metadata.grid()?, metadata.shape.len());
-    let files = Files { folder: folder.clone(), keys: metadata.keys()? };
+    let keys = metadata.keys()?;
     let encoding = Encoding::new(metadata.codecs, grid.max_chunk_shape())?;
     let dtype = DType::new(element, encoding.big_endian);
     let codecs = encoding.chain(dtype)?.pipeline;
+    let files = |codecs: &Pipeline| Files::new(anchor.store(), folder, keys, rank, codecs);
     let mut array = if encoding.indexes.is_empty() {
-        Array::new(anchor, dtype, grid, files)?
+        Array::new(anchor, dtype, grid, files(&codecs))?
     } else {
         let is_regular = grid.axes.iter().all(|axis| matches!(axis, AxisGrid::Regular { .. }));
         ensure!(is_regular, "{SHARDING} is not supported with a rectilinear chunk grid");
         let grid = Grid::regular(&metadata.shape, &encoding.chunk_shape)?;
-        let shards = Shards::new(anchor.store(), files, encoding.indexes);
+        let shards = Shards::new(anchor.store(), files(&Pipeline::default()), encoding.indexes);
         Array { read_only: Some("it is sharded"), ..Array::new(anchor, dtype, grid, shards)? }
     };
     array.codecs = codecs;
@@ -113,6 +115,9 @@ impl Metadata {
     fn element(&self) -> Result<Element> {
         let Extension { name, config } = &self.data_type;
         let numpy_name = match name.as_str() {
+            "string" | "fixed_length_utf32" | "null_terminated_bytes" => {
+                return Err(crate::Error::holds_text());
+            }
             "complex_float32" => "complex64".into(),
             "complex_float64" => "complex128".into(),
             "numpy.datetime64" | "numpy.timedelta64" => {

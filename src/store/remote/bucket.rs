@@ -1,43 +1,36 @@
-//! What S3 adds to HTTP: endpoints, credentials, signatures and listings, the last three by way of
-//! `object_store`. Google's store speaks the same protocol to anonymous readers.
+//! What S3 adds to HTTP: endpoints, and by way of `object_store` credentials and signatures.
+//! Google's store speaks the same protocol to anonymous readers.
 
 use std::fmt::{self, Display};
 use std::sync::{Arc, LazyLock};
 
 use async_trait::async_trait;
-use object_store::aws::{AmazonS3, AmazonS3Builder, AwsAuthorizer, AwsCredential, AwsCredentialProvider};
+use object_store::aws::{AmazonS3Builder, AwsAuthorizer, AwsCredential, AwsCredentialProvider};
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpErrorKind, HttpRequest, HttpRequestBody, HttpResponse,
     HttpService,
 };
-use object_store::path::Path;
-use object_store::{ClientOptions, ObjectStore, RetryConfig, StaticCredentialProvider};
+use object_store::{ClientOptions, RetryConfig, StaticCredentialProvider};
 use reqwest::header::HeaderMap;
 use url::Url;
 
 use super::redact;
 use super::retry::Attempts;
 use super::transport::{Fault, Refusal, client_for, root_cause, send};
+use crate::config::{Addressing, Credentials};
 use crate::error::Context;
-use crate::store::{Entry, RemoteOptions};
-use crate::{Error, Result, bail, ensure, err};
+use crate::store::RemoteOptions;
+use crate::{Error, Result, bail, ensure};
 
 #[derive(PartialEq, Eq, Hash)]
 pub struct Bucket {
-    /// The endpoint, followed by the bucket's name.
+    /// The endpoint, with the bucket's name in its host or its path.
     pub url: Url,
     scheme: &'static str,
     name: String,
     region: String,
-    access: Access,
-}
-
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-enum Access {
-    Anonymous,
-    /// The keys in the environment, if there are any.
-    Keys,
-    InstanceRole,
+    /// With none, the keys in the environment, if there are any.
+    credentials: Option<Credentials>,
 }
 
 impl Bucket {
@@ -47,15 +40,27 @@ impl Bucket {
         ensure!(is_plain_name(&region), "{region:?} is not the name of a region");
         let endpoint = options.endpoint.clone();
         let endpoint = endpoint.or_else(|| first_set(&["AWS_ENDPOINT_URL_S3", "AWS_ENDPOINT_URL"]));
-        let url =
-            bucket_url(&endpoint.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com")), name)?;
-        let access = if options.instance_credentials { Access::InstanceRole } else { Access::Keys };
-        Ok(Self { url, scheme: "s3", name: name.into(), region, access })
+        let url = bucket_url(
+            &endpoint.unwrap_or_else(|| format!("https://s3.{region}.amazonaws.com")),
+            name,
+            options,
+        )?;
+        Ok(Self { url, scheme: "s3", name: name.into(), region, credentials: options.credentials })
     }
 
     pub fn gs(name: &str, options: &RemoteOptions) -> Result<Self> {
-        let url = bucket_url(options.endpoint.as_deref().unwrap_or("https://storage.googleapis.com"), name)?;
-        Ok(Self { url, scheme: "gs", name: name.into(), region: "auto".into(), access: Access::Anonymous })
+        let url = bucket_url(
+            options.endpoint.as_deref().unwrap_or("https://storage.googleapis.com"),
+            name,
+            options,
+        )?;
+        Ok(Self {
+            url,
+            scheme: "gs",
+            name: name.into(),
+            region: "auto".into(),
+            credentials: Some(Credentials::Anonymous),
+        })
     }
 
     /// The headers that authorise a `GET` of this URL.
@@ -69,33 +74,13 @@ impl Bucket {
         Ok(request.into_parts().0.headers)
     }
 
-    pub async fn list(&self, folder: &str) -> Result<Vec<Entry>> {
-        let endpoint = self.url.as_str().strip_suffix(&self.name).unwrap_or_default();
-        let builder = AmazonS3Builder::new().with_endpoint(endpoint).with_region(&self.region);
-        let builder = match self.credentials()? {
-            Some(provider) => builder.with_credentials(provider),
-            None => builder.with_skip_signature(true),
-        };
-        let folder = Path::parse(folder).map_err(Error::new)?;
-        let listing = build(builder, &self.name)?.list_with_delimiter(Some(&folder)).await.map_err(plain)?;
-        let folders = listing.common_prefixes.iter().map(|path| (path, true));
-        let files = listing.objects.iter().map(|object| (&object.location, false));
-        // Some tools mark a folder with an empty object of its own name.
-        let entries = folders.chain(files).filter(|(path, _)| **path != folder);
-        Ok(entries
-            .filter_map(|(path, is_folder)| Some(Entry { name: path.filename()?.into(), is_folder }))
-            .collect())
-    }
-
     fn credentials(&self) -> Result<Option<AwsCredentialProvider>> {
         static KEYS: LazyLock<Result<Option<AwsCredentialProvider>>> = LazyLock::new(keys_in_environment);
-        // The variables say where a container's or a pod's role is found. Its provider renews it.
-        static ROLE: LazyLock<Result<AwsCredentialProvider>> =
-            LazyLock::new(|| Ok(build(AmazonS3Builder::from_env(), "unused")?.credentials().clone()));
-        match self.access {
-            Access::Anonymous => Ok(None),
-            Access::Keys => KEYS.clone(),
-            Access::InstanceRole => ROLE.clone().map(Some),
+        static ROLE: LazyLock<Result<AwsCredentialProvider>> = LazyLock::new(role_of_machine);
+        match self.credentials {
+            None => KEYS.clone(),
+            Some(Credentials::Anonymous) => Ok(None),
+            Some(Credentials::Instance) => ROLE.clone().map(Some),
         }
     }
 }
@@ -106,12 +91,34 @@ impl Display for Bucket {
     }
 }
 
-fn bucket_url(endpoint: &str, name: &str) -> Result<Url> {
+fn bucket_url(endpoint: &str, name: &str, options: &RemoteOptions) -> Result<Url> {
     ensure!(is_plain_name(name), "a bucket's name has only letters, digits, dots, dashes and underscores");
-    let url = Url::parse(&format!("{}/{name}", endpoint.trim_end_matches('/'))).ok();
-    let url =
-        url.filter(|url| matches!(url.scheme(), "http" | "https") && !endpoint.contains(['@', '?', '#']));
-    url.ok_or_else(|| err!("the endpoint {:?} is not of the form http(s)://HOST[:PORT]", redact(endpoint)))
+    let is_plain =
+        |url: &Url| matches!(url.scheme(), "http" | "https") && !endpoint.contains(['@', '?', '#']);
+    let Some(mut url) = Url::parse(endpoint).ok().filter(is_plain) else {
+        bail!("the endpoint {:?} is not of the form http(s)://HOST[:PORT]", redact(endpoint));
+    };
+    let label = format!("{}.", name.to_ascii_lowercase());
+    // A bucket may well be called `data` on `data.example.org`, or `s3` on `s3.amazonaws.com`.
+    let is_in_host = |host: &str| {
+        host.strip_prefix(&label).is_some_and(|rest| options.addressing.is_some() || is_store(rest))
+    };
+    match (options.addressing, url.domain().map(String::from)) {
+        (None | Some(Addressing::Virtual), Some(host)) if is_in_host(&host) => {}
+        (Some(Addressing::Virtual), Some(host)) => {
+            url.set_host(Some(&(label + &host))).map_err(Error::new)?
+        }
+        (Some(Addressing::Virtual), None) => {
+            bail!("a bucket's name cannot go in an IP address, so `addressing` must be \"path\"")
+        }
+        _ => url.set_path(&format!("{}/{name}", url.path().trim_end_matches('/'))),
+    }
+    Ok(url)
+}
+
+/// Whether a host could be a store's own, as `s3.example.org` could, and is more than a domain.
+fn is_store(host: &str) -> bool {
+    host.matches('.').count() >= 2 || host.ends_with("localhost")
 }
 
 fn is_plain_name(name: &str) -> bool {
@@ -134,14 +141,11 @@ fn keys_in_environment() -> Result<Option<AwsCredentialProvider>> {
     }
 }
 
-fn build(builder: AmazonS3Builder, name: &str) -> Result<AmazonS3> {
+/// The variables say where a container's or a pod's role is found. Its provider renews it.
+fn role_of_machine() -> Result<AwsCredentialProvider> {
     let no_retries = RetryConfig { max_retries: 0, ..RetryConfig::default() };
-    builder
-        .with_bucket_name(name)
-        .with_retry(no_retries)
-        .with_http_connector(Transport)
-        .build()
-        .map_err(plain)
+    let builder = AmazonS3Builder::from_env().with_bucket_name("unused").with_retry(no_retries);
+    Ok(builder.with_http_connector(Transport).build().map_err(plain)?.credentials().clone())
 }
 
 /// The outer layers of `object_store`'s errors quote whole URLs.

@@ -2,6 +2,7 @@
 //! requests, and a bucket adds signatures and listings.
 
 mod bucket;
+mod listing;
 mod range;
 mod redact;
 mod retry;
@@ -34,6 +35,7 @@ pub struct Remote {
     /// Percent-encoded, with a slash before each segment. It is empty at the top of the site.
     path: String,
     slots: Slots,
+    pub(super) expects_gzip: bool,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -49,7 +51,7 @@ impl Remote {
         match scheme.to_ascii_lowercase().as_str() {
             "http" | "https" => Self::on_web(text, options),
             "s3" => Self::in_bucket(rest, options, |name| Bucket::s3(name, options)),
-            "gs" => Self::in_bucket(rest, options, |name| Bucket::gs(name, options)),
+            "gs" | "gcs" => Self::in_bucket(rest, options, |name| Bucket::gs(name, options)),
             _ => Err(err!("the scheme {scheme:?} is unknown").cure("use s3, gs, http or https")),
         }
         .context(|| redact(text))
@@ -60,7 +62,11 @@ impl Remote {
         let path = url.path().trim_end_matches('/').to_owned();
         url.set_path("");
         url.set_fragment(None);
-        Ok(Self { site: Arc::new(Site::Web(url)), path, slots: options.slots.clone() })
+        Ok(Self::new(Site::Web(url), path, options))
+    }
+
+    fn new(site: Site, path: String, options: &RemoteOptions) -> Self {
+        Self { site: Arc::new(site), path, slots: options.slots.clone(), expects_gzip: options.expects_gzip }
     }
 
     /// A key is taken as written, with no percent-decoding, as other S3 tools take it.
@@ -74,21 +80,20 @@ impl Remote {
                 .cure("in a glob, a `?` cannot come before `=`, so use `*` or a class such as `[0-9]`"));
         }
         let (name, key) = text.split_once('/').unwrap_or((text, ""));
-        let site = Arc::new(Site::Bucket(bucket(name)?));
-        Ok(Self { site, path: String::new(), slots: options.slots.clone() }.join(key))
+        Ok(Self::new(Site::Bucket(bucket(name)?), String::new(), options).join(key))
     }
 
     pub(super) fn join(&self, key: &str) -> Self {
         let mut path = self.path.clone();
-        for segment in key.split('/') {
+        // The parts of a key may be empty, as in `a//b`.
+        for segment in key.split_terminator('/') {
             match segment {
                 "." => {}
                 ".." => path.truncate(path.rfind('/').unwrap_or(0)),
                 _ => path.extend(["/"].into_iter().chain(utf8_percent_encode(segment, ESCAPED))),
             }
         }
-        path.truncate(path.trim_end_matches('/').len());
-        Self { site: self.site.clone(), path, slots: self.slots.clone() }
+        Self { site: self.site.clone(), path, slots: self.slots.clone(), ..*self }
     }
 
     pub(super) fn parent(&self) -> Option<Self> {
@@ -151,7 +156,7 @@ impl Backend for Remote {
         let Site::Bucket(bucket) = &*self.site else {
             bail!("HTTP has no way to list a folder, so each file or array in it must be named");
         };
-        block_on(self.slots.run(bucket.list(&decoded(&self.path))))?.map(Some)
+        block_on(self.slots.run(listing::list(self, &bucket.url)))?.map(Some)
     }
 }
 

@@ -1,15 +1,17 @@
 //! One byte range of an object, from whatever a server makes of the request for it.
 
 use std::ops::Range;
-use std::time::{Duration, SystemTime};
+use std::sync::LazyLock;
+use std::time::Duration;
 
+use quick_cache::sync::Cache;
 use reqwest::header::RANGE;
 use reqwest::{Response, StatusCode};
 use url::Url;
 
 use super::Remote;
 use super::retry::Attempts;
-use super::transport::{Fault, Refusal, header, send};
+use super::transport::{Fault, Refusal, date, header, now_at_server, send};
 use crate::store::{Doubt, Sighting, Stamp, changed};
 use crate::{Result, ensure, err, hash_of};
 
@@ -90,11 +92,15 @@ impl Transfer<'_> {
     }
 
     async fn receive(&mut self, mut reply: Response) -> Result<Sighting, Fault> {
+        check_encoding(&reply, self.remote.expects_gzip)?;
         let whole = reply.status() == StatusCode::OK;
         let (sent, size) = match reply.content_length() {
             Some(size) if whole => (0..size, size),
             None if whole => return self.receive_unsized(reply).await,
-            _ => content_range(&reply)?,
+            _ => match content_range(&reply)? {
+                (sent, Some(size)) => (sent, size),
+                (sent, None) => (sent, self.measure(&reply).await?),
+            },
         };
         let sighting = sighting(&reply, size);
         let wanted = self.next..self.next.saturating_add(self.unfilled.len() as u64).min(size);
@@ -124,6 +130,30 @@ impl Transfer<'_> {
         Ok(sighting)
     }
 
+    /// The size of an object whose ranges come without it.
+    async fn measure(&self, range: &Response) -> Result<u64, Fault> {
+        static SIZES: LazyLock<Cache<u64, u64>> = LazyLock::new(|| Cache::new(4096));
+        let key = strong_etag(range).map(|etag| hash_of((self.url, etag)));
+        if let Some(size) = key.and_then(|key| SIZES.get(&key)) {
+            return Ok(size);
+        }
+        let mut reply = send(self.remote.request(self.url).await?.header(RANGE, "bytes=-1")).await?;
+        if !reply.status().is_success() {
+            reply = send(self.remote.request(self.url).await?).await?;
+        }
+        let size = match reply.status() {
+            StatusCode::PARTIAL_CONTENT => Some(content_range(&reply)?.0.end),
+            StatusCode::OK => reply.content_length(),
+            _ => return Err(Refusal::read(reply).await.into()),
+        };
+        let size = size.ok_or_else(|| err!("the server does not tell the object's size"))?;
+        if sighting(&reply, size).stamp.version != sighting(range, size).stamp.version {
+            return Err(changed().into());
+        }
+        key.into_iter().for_each(|key| SIZES.insert(key, size));
+        Ok(size)
+    }
+
     /// Only the end of such a reply tells the object's size.
     async fn receive_unsized(&mut self, mut reply: Response) -> Result<Sighting, Fault> {
         if header(&reply, "transfer-encoding").is_none() {
@@ -138,6 +168,21 @@ impl Transfer<'_> {
         self.unfilled = &mut [];
         Ok(sighting(&reply, size))
     }
+}
+
+/// Encoded bytes are not the file's, and their ranges cannot be decoded.
+fn check_encoding(reply: &Response, expects_gzip: bool) -> Result<()> {
+    let codings = header(reply, "content-encoding").unwrap_or_default().to_ascii_lowercase();
+    // Uploaders leave all sorts of words there, such as `utf-8`, which change no byte.
+    let hides_bytes = |coding: &&str| match coding.trim_start_matches("x-") {
+        "gzip" => !expects_gzip,
+        coding => matches!(coding, "deflate" | "br" | "zstd" | "compress"),
+    };
+    codings.split(',').map(str::trim).find(hides_bytes).map_or(Ok(()), |coding| {
+        let error =
+            err!("the server sends it with `Content-Encoding: {coding}`, so its bytes are not the file's");
+        Err(error.cure("store it as it is, or for raw data set `compression`"))
+    })
 }
 
 fn check_unwanted(bytes: u64) -> Result<()> {
@@ -158,17 +203,21 @@ fn copy_overlap(from: &[u8], from_offset: u64, to: &mut [u8], to_offset: u64) ->
     len
 }
 
-/// The bytes in a partial reply, and the size of the object.
-fn content_range(reply: &Response) -> Result<(Range<u64>, u64)> {
+/// The bytes in a partial reply, and the size of the object if it is told.
+fn content_range(reply: &Response) -> Result<(Range<u64>, Option<u64>)> {
     let parse = |text: &str| {
         let (range, size) = text.strip_prefix("bytes ")?.split_once('/')?;
         let (first, last) = range.split_once('-')?;
         let end = u64::try_from(last.parse::<i64>().ok()?.checked_add(1)?).ok()?;
-        let size = size.parse().ok()?;
-        Some((first.parse().ok()?..end.min(size), size))
+        let size = if size == "*" { None } else { Some(size.parse().ok()?) };
+        Some((first.parse().ok()?..end.min(size.unwrap_or(end)), size))
     };
     let range = header(reply, "content-range").and_then(parse);
-    range.ok_or_else(|| err!("the server's partial reply lacks a Content-Range with the object's size"))
+    range.ok_or_else(|| err!("the server's partial reply lacks a Content-Range"))
+}
+
+fn strong_etag(reply: &Response) -> Option<&str> {
+    header(reply, "etag").filter(|etag| !etag.starts_with("W/"))
 }
 
 fn sighting(reply: &Response, size: u64) -> Sighting {
@@ -176,12 +225,11 @@ fn sighting(reply: &Response, size: u64) -> Sighting {
         // Most servers answer a range of an empty object with no word of its version.
         return unversioned(false);
     }
-    let date = |name| httpdate::parse_http_date(header(reply, name)?).ok();
-    let (etag, modified) = (header(reply, "etag"), date("last-modified"));
+    let (etag, modified) = (header(reply, "etag"), date(reply, "last-modified"));
     // Last-Modified counts whole seconds, so it misses a second change within the same one.
-    let age =
-        modified.and_then(|then| date("date").unwrap_or_else(SystemTime::now).duration_since(then).ok());
-    let version = hash_of((size, etag, modified));
+    let age = modified.and_then(|then| now_at_server(reply).duration_since(then).ok());
+    // Each mirror of one object may have a date of its own.
+    let version = hash_of((size, etag, modified.filter(|_| strong_etag(reply).is_none())));
     Sighting {
         stamp: Stamp { identity: version, version, size, changed: modified, is_folder: false },
         doubt: (etag.is_none() && age <= Some(Duration::from_secs(1))).then_some(Doubt::Young),

@@ -18,7 +18,7 @@ pub fn redact(text: &str) -> String {
         let start = from + found + "://".len();
         let rest = &text[start..];
         let rest = &rest[..url_len(rest, before.chars().next_back())];
-        let query = if scheme == "s3" || scheme == "gs" { bucket_query(rest) } else { query(rest) };
+        let query = if matches!(&*scheme, "s3" | "gs" | "gcs") { bucket_query(rest) } else { query(rest) };
         for secret in [user(rest), query].into_iter().flatten() {
             shown.replace_range(start + secret.start..start + secret.end, &"*".repeat(secret.len()));
         }

@@ -8,9 +8,11 @@ use parking_lot::Mutex;
 use url::{Origin, Url};
 
 use super::transport::{Fault, STALL_TIMEOUT};
-use crate::{Result, err};
+use crate::{Result, ensure, err};
 
 const RETRY_FOR: Duration = Duration::from_secs(20);
+/// The waits that a server asks for come on top, up to this in all.
+const MAX_ASKED_WAIT: Duration = Duration::from_secs(120);
 /// A host that has never been reached is more likely misspelt than down.
 const RETRY_FIRST_CONTACT_FOR: Duration = Duration::from_secs(1);
 /// The engine and the kernel both ask again at once for what failed. A request that follows this
@@ -50,13 +52,15 @@ pub struct Attempts<'a> {
     hopeless: bool,
     failing_since: Option<Instant>,
     pause: Duration,
+    /// What the server has asked for so far.
+    asked: Duration,
 }
 
 impl<'a> Attempts<'a> {
     pub fn at(url: &'a Url) -> Self {
         let (history, path) = (History::of_host(url), url.path());
         let hopeless = history.lock().is_hopeless(path);
-        Self { history, path, hopeless, failing_since: None, pause: FIRST_PAUSE }
+        Self { history, path, hopeless, failing_since: None, pause: FIRST_PAUSE, asked: Duration::ZERO }
     }
 
     /// `None` comes after a pause, and means that another attempt is due.
@@ -69,9 +73,10 @@ impl<'a> Attempts<'a> {
             }
             Err(fault) => fault,
         };
+        let asked = if let Fault::Busy(_, wait) = fault { wait } else { Duration::ZERO };
         let left = self.time_left_after(fault)?;
         // The jitter keeps requests that failed together from returning together.
-        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left)).await;
+        tokio::time::sleep(self.pause.mul_f64(0.5 + fastrand::f64() / 2.0).min(left).max(asked)).await;
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         Ok(None)
     }
@@ -81,10 +86,19 @@ impl<'a> Attempts<'a> {
         history.reached |= !matches!(fault, Fault::Unreachable(_));
         let (error, since) = match fault {
             Fault::Lasting(error) => return Err(error),
+            Fault::Busy(error, wait) => {
+                self.asked = self.asked.saturating_add(wait);
+                ensure!(
+                    self.asked <= MAX_ASKED_WAIT,
+                    "{error}, and asks for a wait of {:?} in all, past the limit of {MAX_ASKED_WAIT:?}",
+                    self.asked
+                );
+                (error, now)
+            }
             Fault::Passing(error) | Fault::Unreachable(error) => (error, now),
             Fault::Stalled => (err!("timed out after {STALL_TIMEOUT:?} of silence"), now - STALL_TIMEOUT),
         };
-        let patience = if history.reached { RETRY_FOR } else { RETRY_FIRST_CONTACT_FOR };
+        let patience = if history.reached { RETRY_FOR + self.asked } else { RETRY_FIRST_CONTACT_FOR };
         let left = patience.saturating_sub(now - *self.failing_since.get_or_insert(since));
         if left.is_zero() {
             history.given_up.insert(self.path.into(), now);

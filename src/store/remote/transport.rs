@@ -3,7 +3,7 @@
 
 use std::error::Error as StdError;
 use std::sync::{LazyLock, OnceLock};
-use std::time::Duration;
+use std::time::{Duration, SystemTime};
 
 use reqwest::header::{ACCEPT_ENCODING, HeaderMap, HeaderValue, LOCATION, RANGE};
 use reqwest::{Client, RequestBuilder, Response, StatusCode, redirect};
@@ -24,6 +24,8 @@ pub enum Fault {
     /// Asking again would give the same answer.
     Lasting(Error),
     Passing(Error),
+    /// The server says how long to wait.
+    Busy(Error, Duration),
     Unreachable(Error),
     Stalled,
 }
@@ -124,12 +126,21 @@ pub fn header<'a>(reply: &'a Response, name: &str) -> Option<&'a str> {
     reply.headers().get(name)?.to_str().ok()
 }
 
+pub fn date(reply: &Response, name: &str) -> Option<SystemTime> {
+    httpdate::parse_http_date(header(reply, name)?).ok()
+}
+
+pub fn now_at_server(reply: &Response) -> SystemTime {
+    date(reply, "date").unwrap_or_else(SystemTime::now)
+}
+
 /// A reply that is not what was asked for. Its body may echo secrets, so only S3's one-word
 /// fields are kept.
 pub struct Refusal {
     status: StatusCode,
     code: Option<String>,
     bucket_region: Option<String>,
+    retry_after: Option<Duration>,
 }
 
 impl Refusal {
@@ -148,7 +159,11 @@ impl Refusal {
         };
         let field = |tag| Some(body.split_once(tag)?.1.split_once('<')?.0);
         let bucket_region = word(header(&reply, "x-amz-bucket-region").or(field("<Region>")));
-        Self { status: reply.status(), code: word(field("<Code>")), bucket_region }
+        let retry_after = header(&reply, "retry-after").and_then(|text| match text.parse() {
+            Ok(seconds) => Some(Duration::from_secs(seconds)),
+            Err(_) => date(&reply, "retry-after")?.duration_since(now_at_server(&reply)).ok(),
+        });
+        Self { status: reply.status(), code: word(field("<Code>")), bucket_region, retry_after }
     }
 
     pub fn means_absent(&self) -> bool {
@@ -157,11 +172,14 @@ impl Refusal {
 }
 
 impl From<Refusal> for Fault {
-    fn from(Refusal { status, code, bucket_region }: Refusal) -> Self {
+    fn from(Refusal { status, code, bucket_region, retry_after }: Refusal) -> Self {
         let named = code.as_ref().map(|code| format!(" ({code})")).unwrap_or_default();
         let error = err!("the server answered {status}{named}");
         match (status.as_u16(), bucket_region) {
-            (408 | 429 | 500 | 502..=504 | 506.., _) => Self::Passing(error),
+            (408 | 429 | 500 | 502..=504 | 506.., _) => match retry_after {
+                Some(wait) => Self::Busy(error, wait),
+                None => Self::Passing(error),
+            },
             (301 | 400, Some(region)) => {
                 error.cure(format_args!("the bucket is elsewhere: set region = {region:?}")).into()
             }

@@ -5,16 +5,19 @@ use std::sync::Arc;
 use super::Coordinates;
 use crate::coordinates::Outline;
 use crate::index::slice::Axis;
+use crate::meaning::are_same_units;
 use crate::view::View;
 use crate::{Error, Result, err};
 
 const CURE: &str = "set `check = false` to join them regardless";
+/// A seam wider than this many steps is a gap. Months differ by less.
+const GAP_STEPS: f64 = 1.5;
 
 /// Named parts that fit in shape, on their way to being joined along `axis`.
 pub struct JoinCheck<'a> {
     pub parts: &'a [(String, View)],
     pub axis: usize,
-    /// Whether `axis` is new. The parts of a stack may be of other times, places and quantities.
+    /// Whether `axis` is new. The parts of a stack may be of other quantities.
     pub stacks: bool,
     pub is_on: bool,
 }
@@ -47,11 +50,10 @@ impl<'a> JoinCheck<'a> {
     }
 
     fn check_units(&self) -> Result<()> {
-        let units =
-            |(name, part): &'a (String, View)| Some((name, part.attributes.get("units")?.value.as_str()?));
+        let units = |(name, part): &'a (String, View)| Some((name, part.meaning.units.value.as_deref()?));
         let mut all = self.parts.iter().filter_map(units);
         let Some((first_name, first)) = all.next() else { return Ok(()) };
-        all.find(|(_, units)| units.trim() != first.trim()).map_or(Ok(()), |(name, units)| {
+        all.find(|(_, units)| !are_same_units(units, first)).map_or(Ok(()), |(name, units)| {
             Err(refusal(name, first_name, err!("its `units` are {units:?}, not {first:?}")))
         })
     }
@@ -59,20 +61,20 @@ impl<'a> JoinCheck<'a> {
     /// Says whether any part has coordinates on the joined axis.
     fn check_order(&self, axis: Axis) -> Result<bool> {
         let outlines = self.outlines(axis)?;
-        let Some((first_name, first)) = outlines.first() else { return Ok(false) };
+        let Some((_, first)) = outlines.first() else { return Ok(false) };
         if let Some((name, outline)) = outlines.iter().find(|(_, outline)| !outline.is_ordered()) {
             let why = format!("{axis} runs {outline}, and neither keeps rising nor keeps falling");
             return Err(err!("cannot join {name} to the others: {why}").cure(CURE));
         }
         let mut so_far = first.clone();
         for [(last_name, last), (name, outline)] in outlines.array_windows() {
-            check_calendars(axis, outline, first).map_err(|why| refusal(name, first_name, why))?;
             so_far.append(outline);
             if !so_far.is_ordered() {
                 let why = err!("{axis} runs {last} and then {outline}, so they overlap or are out of order");
                 return Err(refusal(name, last_name, why));
             }
         }
+        warn_of_gaps(axis, &outlines);
         Ok(true)
     }
 
@@ -85,17 +87,10 @@ impl<'a> JoinCheck<'a> {
         }
         let outlines = self.outlines(axis)?;
         let Some(((first_name, first), others)) = outlines.split_first() else { return Ok(None) };
-        let mut agree = true;
         for (name, outline) in others {
-            let same = check_calendars(axis, outline, first).and_then(|()| check_equal(axis, outline, first));
-            let is_reversed =
-                (outline.rises, outline.falls) == (first.falls, first.rises) && first.rises != first.falls;
-            match same {
-                Err(why) if is_reversed || !self.stacks => return Err(refusal(name, first_name, why)),
-                same => agree &= same.is_ok(),
-            }
+            check_equal(axis, outline, first).map_err(|why| refusal(name, first_name, why))?;
         }
-        let part = self.parts.iter().find(|(name, _)| agree && name == first_name);
+        let part = self.parts.iter().find(|(name, _)| name == first_name);
         Ok(part.and_then(|(_, part)| part.coordinates[axis.number].clone()))
     }
 
@@ -117,27 +112,57 @@ impl<'a> JoinCheck<'a> {
             }
         }
         match (failure, outlines.first()) {
-            (Some((name, error)), Some((other, _))) if !self.stacks => {
+            (Some((name, error)), Some((other, _))) => {
                 Err(refusal(name, other, error.context(format_args!("{axis} cannot be checked"))))
             }
-            (Some((_, error)), _) => {
+            (Some((_, error)), None) => {
                 log::warn!("{axis} of a join is not checked: {error}");
                 Ok(Outlines::new())
             }
-            (None, _) => Ok(outlines),
+            (None, _) => check_scales(axis, &outlines).map(|()| outlines),
         }
     }
 }
 
-fn check_calendars(axis: Axis, own: &Outline, other: &Outline) -> Result<()> {
-    let [own, other] = [own, other].map(|outline| outline.scale.time.map(|units| units.calendar));
-    if own == other {
-        return Ok(());
+/// Whether equal coordinates mean the same in each.
+fn check_scales(axis: Axis, outlines: &Outlines) -> Result<()> {
+    let Some(((first_name, first), others)) = outlines.split_first() else { return Ok(()) };
+    if let Some((name, outline)) = others.iter().find(|(_, outline)| !outline.shares_calendar(first)) {
+        let [own, other] = [outline, first].map(|outline| match outline.scale.time {
+            Some(units) => format!("dates of the {} calendar", units.calendar),
+            None => "plain numbers".into(),
+        });
+        return Err(refusal(name, first_name, err!("{axis} has {own}, against {other}")));
     }
-    let [own, other] = [own, other].map(|calendar| {
-        calendar.map_or("plain numbers".into(), |name| format!("dates of the {name} calendar"))
+    let mut all = outlines.iter().filter_map(|(name, outline)| Some((name, outline.scale.units.as_deref()?)));
+    let Some((first_name, first)) = all.next() else { return Ok(()) };
+    all.find(|(_, units)| !are_same_units(units, first)).map_or(Ok(()), |(name, units)| {
+        Err(refusal(name, first_name, err!("the `units` of {axis} are {units:?}, not {first:?}")))
+    })
+}
+
+/// A missing file leaves a join in order, so nothing else would tell of it.
+fn warn_of_gaps(axis: Axis, outlines: &Outlines) {
+    let seam = |[(_, before), (_, after)]: &[(&str, Outline); 2]| before.last.distance(after.first);
+    // Where each part has one date, the seams are the only steps.
+    let mut seams =
+        Vec::from_iter(outlines.array_windows().filter(|pair| pair[0].1.scale.time.is_some()).map(seam));
+    seams.sort_by(f64::total_cmp);
+    let usual_seam = seams.get(seams.len().saturating_sub(1) / 2).copied();
+    let mut gaps = outlines.array_windows().filter(|pair: &&[_; 2]| {
+        let widest = pair.iter().filter_map(|(_, outline)| Some(outline.steps?.1)).reduce(f64::max);
+        widest.or(usual_seam).is_some_and(|step| seam(pair) > GAP_STEPS * step)
     });
-    Err(err!("{axis} has {own}, against {other}"))
+    let Some([(name, before), (next_name, after)]) = gaps.next() else { return };
+    let more = match gaps.count() {
+        0 => String::new(),
+        more => format!(", and {more} more after it"),
+    };
+    log::warn!(
+        "{axis} has a gap from {} to {}, between {name} and {next_name}{more}",
+        before.last,
+        after.first
+    );
 }
 
 fn check_equal(axis: Axis, own: &Outline, other: &Outline) -> Result<()> {

@@ -13,7 +13,7 @@ use serde::Serialize;
 
 pub(super) use self::check::JoinCheck;
 use self::stored::Piece;
-pub(super) use self::stored::StoredAxes;
+pub(super) use self::stored::{Column, Dimension, StoredAxes};
 use super::View;
 use crate::coordinates::{Coordinate, Geographic, Outline};
 use crate::index::picks::Picks;
@@ -37,6 +37,8 @@ pub struct Coordinates {
 enum Recipe {
     Stored(Arc<StoredAxes>, usize),
     Picked(Arc<Coordinates>, Picks),
+    /// Longitudes, some whole turns further east.
+    Turned(Arc<Coordinates>, i64),
     /// With the index at which each part starts.
     Joined(Vec<Arc<Coordinates>>, Vec<u64>),
 }
@@ -82,6 +84,10 @@ impl Coordinates {
         Self::new(picks.count(), Recipe::Picked(self.clone(), picks.clone()))
     }
 
+    fn turned(self: Arc<Self>, turns: i64) -> Arc<Self> {
+        if turns == 0 { self } else { Self::new(self.len, Recipe::Turned(self, turns)) }
+    }
+
     fn joined(parts: Vec<Arc<Self>>) -> Arc<Self> {
         let edges = edges_of(parts.iter().map(|part| part.len));
         Self::new(edges[parts.len()], Recipe::Joined(parts, edges))
@@ -96,6 +102,7 @@ impl Coordinates {
         match &self.recipe {
             Recipe::Stored(axes, axis) => axes.at(*axis, index),
             Recipe::Picked(inner, picks) => inner.at(picks.get(index)),
+            Recipe::Turned(inner, turns) => inner.at(index).map(|longitude| longitude.turned(*turns)),
             Recipe::Joined(parts, edges) => {
                 let (part, Range { start, .. }) = cell_between(edges, index);
                 parts[part].at(index - start)
@@ -108,24 +115,26 @@ impl Coordinates {
         check_len(self.len)?;
         let mut pieces = Vec::new();
         if self.len > 0 {
-            self.collect(Run::of(0..self.len), &mut pieces)?;
+            self.collect(Run::of(0..self.len), 0, &mut pieces)?;
         }
         Ok(pieces)
     }
 
-    fn collect<'a>(&'a self, run: Run, pieces: &mut Vec<Piece<'a>>) -> Result<()> {
+    fn collect<'a>(&'a self, run: Run, turns: i64, pieces: &mut Vec<Piece<'a>>) -> Result<()> {
         match &self.recipe {
             Recipe::Picked(inner, picks) => {
-                picks.in_order(run).try_for_each(|run| inner.collect(run, pieces))
+                picks.in_order(run).try_for_each(|run| inner.collect(run, turns, pieces))
             }
+            Recipe::Turned(inner, more) => inner.collect(run, turns.saturating_add(*more), pieces),
             Recipe::Joined(parts, edges) => (run.cut(|index| cell_between(edges, index)))
-                .try_for_each(|(part, run)| parts[part].collect(run.relative_to(edges[part]), pieces)),
+                .try_for_each(|(part, run)| parts[part].collect(run.relative_to(edges[part]), turns, pieces)),
             Recipe::Stored(axes, axis) => {
                 let picks = Picks::range(run.source, run.step, run.count);
-                match pieces.last_mut().filter(|last| std::ptr::eq(last.axes, &**axes) && last.axis == *axis)
-                {
+                match pieces.last_mut().filter(|last| {
+                    std::ptr::eq(last.axes, &**axes) && (last.axis, last.turns) == (*axis, turns)
+                }) {
                     Some(last) => last.picks.push(picks),
-                    None => pieces.push(Piece { axes, axis: *axis, picks: vec![picks] }),
+                    None => pieces.push(Piece { axes, axis: *axis, turns, picks: vec![picks] }),
                 }
                 ensure!(pieces.len() <= MAX_PIECES, "the coordinates are in more than {MAX_PIECES} pieces");
                 Ok(())
@@ -152,21 +161,33 @@ impl Coordinates {
     }
 
     fn measure_spacing(&self) -> Option<Spacing> {
-        let Ends { first, last } = self.ends().filter(|_| self.len > 1)?;
-        let (first, step) = (first.decimal(), (last.decimal() - first.decimal()) / (self.len - 1) as f64);
-        let (mut of, mut index, mut is_even) = (None, 0.0, step.is_normal());
-        for piece in self.pieces().ok()? {
+        let (mut of, mut places) = (None, Vec::new());
+        for piece in self.pieces().ok().filter(|_| self.len > 1)? {
             let column = piece.column().ok()??;
             of = Some(column.scale.geographic?);
-            let visit = |coordinate: Coordinate| {
-                let (place, slack) = (first + index * step, UNEVENNESS * step.abs());
-                is_even &= (Coordinate::Double(place - slack)..=Coordinate::Double(place + slack))
-                    .contains(&coordinate);
-                index += 1.0;
+            let visit = |mut place: Coordinate| {
+                if let Some(last) = places.last().filter(|_| column.scale.is_longitude()) {
+                    let jump: f64 = last - place.decimal();
+                    place = place.turned(if jump.abs() > 180.0 { (jump / 360.0).round() as i64 } else { 0 });
+                }
+                places.push(place.decimal());
             };
-            column.for_each(piece.picks(), visit).ok()?;
+            piece.for_each(&column, visit).ok()?;
         }
-        is_even.then_some(Spacing { of: of?, first, step })
+        let (first, last) = (*places.first()?, *places.last()?);
+        let step = (last - first) / (self.len - 1) as f64;
+        let is_in_place = |(place, index): (&f64, u32)| {
+            let slack = UNEVENNESS * step.abs() + place.abs() * f64::from(f32::EPSILON);
+            (place - (first + f64::from(index) * step)).abs() <= slack.min(step.abs() / 2.0)
+        };
+        // A map that runs on across Greenwich begins west of it.
+        let has_crossed = last > 360.0 && self.at(self.len - 1)?.decimal() < last;
+        let first_on_map = Coordinate::Double(first).turned(-i64::from(has_crossed)).decimal();
+        (step.is_normal() && places.iter().zip(0..).all(is_in_place)).then_some(Spacing {
+            of: of?,
+            first: first_on_map,
+            step,
+        })
     }
 }
 

@@ -13,7 +13,7 @@ use crate::engine::{Engine, Stream};
 use crate::error::Context;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
-use crate::source::{Neighbours, Origin};
+use crate::source::{Describe, Member, Neighbours, Origin};
 use crate::view::View;
 
 const REMEMBERED_COORDINATES: usize = 256;
@@ -21,8 +21,7 @@ const REMEMBERED_COORDINATES: usize = 256;
 pub struct StoredAxes {
     origin: Origin,
     engine: Arc<Engine>,
-    /// The name that each axis goes by in the file, and its length.
-    dims: Vec<(Option<String>, u64)>,
+    dims: Vec<Dimension>,
     /// Taken while the file was first open, if it is to be checked against others.
     outlines: Vec<Result<Option<Outline>>>,
     /// Looked up when the array is first described.
@@ -31,10 +30,20 @@ pub struct StoredAxes {
     remembered: Mutex<HashMap<(usize, u64), Option<Coordinate>>>,
 }
 
+/// An axis as its file knows it.
+pub struct Dimension {
+    pub name: Option<String>,
+    /// What tells it from others of that name, in other groups.
+    pub id: Option<u64>,
+    pub len: u64,
+}
+
 /// Some of the coordinates of one stored axis.
 pub struct Piece<'a> {
     pub axes: &'a StoredAxes,
     pub axis: usize,
+    /// By which longitudes are moved east.
+    pub turns: i64,
     pub picks: Vec<Picks>,
 }
 
@@ -49,7 +58,7 @@ impl StoredAxes {
     /// The coordinates of each axis of an array whose file is open. Only `outline` reads anything.
     pub fn coordinates(
         neighbours: &Neighbours,
-        dims: Vec<(Option<String>, u64)>,
+        dims: Vec<Dimension>,
         engine: &Arc<Engine>,
         outline: bool,
     ) -> Arc<[Option<Arc<Coordinates>>]> {
@@ -58,13 +67,13 @@ impl StoredAxes {
         let mut axes = Self { origin, engine, dims, outlines, columns, remembered };
         if outline {
             let outline = |axis: usize| match axes.look_up(neighbours, axis)? {
-                Some(column) => column.outline(Picks::all(axes.dims[axis].1)),
+                Some(column) => column.outline(Picks::all(axes.dims[axis].len), 0),
                 None => Ok(None),
             };
             axes.outlines = (0..axes.dims.len()).map(outline).collect();
         }
         let axes = Arc::new(axes);
-        let coordinates = axes.dims.iter().enumerate().map(|(axis, (name, len))| {
+        let coordinates = axes.dims.iter().enumerate().map(|(axis, Dimension { name, len, .. })| {
             name.as_ref().map(|_| Coordinates::new(*len, Recipe::Stored(axes.clone(), axis)))
         });
         coordinates.collect()
@@ -79,7 +88,7 @@ impl StoredAxes {
         match self.outlines.get(axis) {
             Some(Ok(None) | Err(_)) => return None,
             Some(Ok(Some(outline))) if index == 0 => return Some(outline.first),
-            Some(Ok(Some(outline))) if index + 1 == self.dims[axis].1 => return Some(outline.last),
+            Some(Ok(Some(outline))) if index + 1 == self.dims[axis].len => return Some(outline.last),
             _ => {}
         }
         let columns = self.columns.get_or_init(|| {
@@ -94,14 +103,11 @@ impl StoredAxes {
     }
 
     fn look_up(&self, neighbours: &Neighbours, axis: usize) -> Result<Option<Arc<Column>>> {
-        let (Some(dim), len @ 1..) = &self.dims[axis] else { return Ok(None) };
-        let Some((member, describe)) = neighbours.coordinates(dim, *len)? else { return Ok(None) };
-        let name = member.name.clone();
-        let track =
-            |placement| Tracked::new(placement, describe, self.engine.timeline(), self.origin.watch());
-        let stored = View::stored(member, self.engine.memory_limit(), track);
-        let column = stored.and_then(|(stored, _)| Column::new(dim, stored, &self.engine));
-        column.context(|| name).map(|column| Some(Arc::new(column)))
+        let Dimension { name: Some(name), id, len: len @ 1.. } = &self.dims[axis] else { return Ok(None) };
+        let Some((member, describe)) = neighbours.coordinates(name, *id, *len)? else { return Ok(None) };
+        let context = member.name.clone();
+        let column = Column::open(name, member, describe, &self.origin, &self.engine);
+        column.context(|| context).map(|column| Some(Arc::new(column)))
     }
 }
 
@@ -112,7 +118,7 @@ impl Piece<'_> {
 
     /// The outline of the whole stored axis, if it is at hand.
     pub fn known_outline(&self) -> Option<&Outline> {
-        self.axes.outlines.get(self.axis)?.as_ref().ok()?.as_ref()
+        self.axes.outlines.get(self.axis).filter(|_| self.turns == 0)?.as_ref().ok()?.as_ref()
     }
 
     pub fn column(&self) -> Result<Option<Arc<Column>>> {
@@ -128,16 +134,30 @@ impl Piece<'_> {
     pub fn outline(&self) -> Result<Option<Outline>> {
         let picks = self.picks();
         match self.axes.outlines.get(self.axis) {
-            Some(outline) if picks.is_all(self.axes.dims[self.axis].1) => outline.clone(),
-            _ => self.column()?.map_or(Ok(None), |column| column.outline(picks)),
+            Some(outline) if self.turns == 0 && picks.is_all(self.axes.dims[self.axis].len) => {
+                outline.clone()
+            }
+            _ => self.column()?.map_or(Ok(None), |column| column.outline(picks, self.turns)),
         }
+    }
+
+    pub fn for_each(&self, column: &Column, mut visit: impl FnMut(Coordinate)) -> Result<()> {
+        column.for_each(self.picks(), |coordinate| visit(coordinate.turned(self.turns)))
     }
 }
 
 impl Column {
-    fn new(dim: &str, stored: View, engine: &Arc<Engine>) -> Result<Self> {
+    pub fn open(
+        name: &str,
+        member: Member,
+        describe: Describe,
+        origin: &Origin,
+        engine: &Arc<Engine>,
+    ) -> Result<Self> {
+        let track = |placement| Tracked::new(placement, describe, engine.timeline(), origin.watch());
+        let (stored, _) = View::stored(member, engine.memory_limit(), track)?;
         let node = stored.clone().unpacked_as_coordinates()?.node;
-        let scale = Scale::new(dim, node.element, &stored.attributes)?;
+        let scale = Scale::new(name, node.element, &stored.attributes, &stored.meaning)?;
         Ok(Self { scale, stream: Stream::new(node), engine: engine.clone() })
     }
 
@@ -154,11 +174,11 @@ impl Column {
         Ok(())
     }
 
-    fn outline(&self, picks: Picks) -> Result<Option<Outline>> {
+    pub(super) fn outline(&self, picks: Picks, turns: i64) -> Result<Option<Outline>> {
         let mut outline = None::<Outline>;
         self.for_each(picks, |coordinate| match &mut outline {
-            Some(outline) => outline.push(coordinate),
-            None => outline = Some(Outline::of(&self.scale, coordinate)),
+            Some(outline) => outline.push(coordinate.turned(turns)),
+            None => outline = Some(Outline::of(&self.scale, coordinate.turned(turns))),
         })?;
         Ok(outline)
     }
