@@ -50,7 +50,7 @@ pub struct Resolved {
     /// Its index files and header.
     side_files: Arc<Watch>,
     inputs: Vec<Arc<Resolved>>,
-    _charge: Charge,
+    charge: Charge,
 }
 
 impl Catalog {
@@ -132,6 +132,7 @@ impl Catalog {
             return Ok(old.clone());
         }
 
+        old.iter().for_each(|old| old.charge.release());
         let mut resolved = retrying(|| self.resolve(name, slot.parts.as_ref(), &inputs))?;
         resolved.modified = match (old, slot.unheeded.take()) {
             (None, _) => resolved.modified,
@@ -181,7 +182,7 @@ impl Catalog {
         let own = self.engine.timeline().first_date(dating.and(side_files.dating()));
         let modified = inputs.iter().map(|input| input.modified).fold(own, SystemTime::max);
         let (generation, inputs) = (unique_number(), inputs.to_vec());
-        Ok(Resolved { generation, value, published, modified, side_files, inputs, _charge: charge })
+        Ok(Resolved { generation, value, published, modified, side_files, inputs, charge })
     }
 }
 

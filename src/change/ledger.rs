@@ -19,6 +19,9 @@ const FREE_STAMPS: usize = 3;
 pub struct Ledger {
     timeline: Arc<Timeline>,
     entries: HashMap<u64, Entry, foldhash::fast::FixedState>,
+    /// By the number of their first chunk. They take what the entries have no room for.
+    batches: HashMap<u64, Batch, foldhash::fast::FixedState>,
+    pub batches_checked: Moment,
     /// Nothing that was read before this is good.
     valid_from: Moment,
     /// Whether data has been served for whose stamp there was no room.
@@ -37,11 +40,28 @@ pub struct Entry {
     is_scrutinised: bool,
 }
 
+/// Neighbouring chunks with one fingerprint between them. It tells that one has changed, and not which.
+#[derive(Clone, Copy)]
+pub struct Batch {
+    first: u64,
+    /// A bit for each chunk from the first.
+    served: u64,
+    pub fingerprint: Fingerprint,
+}
+
+impl Batch {
+    pub fn chunks(self) -> impl Iterator<Item = u64> {
+        (0..u64::BITS.into()).filter(move |bit| self.served >> bit & 1 == 1).map(move |bit| self.first + bit)
+    }
+}
+
 impl Ledger {
     pub fn new(timeline: &Arc<Timeline>) -> Self {
         Self {
             timeline: timeline.clone(),
             entries: HashMap::default(),
+            batches: HashMap::default(),
+            batches_checked: Moment::default(),
             valid_from: Moment::default(),
             is_incomplete: false,
             modified: SystemTime::UNIX_EPOCH,
@@ -50,6 +70,19 @@ impl Ledger {
 
     pub fn entries(&self) -> &HashMap<u64, Entry, impl std::hash::BuildHasher> {
         &self.entries
+    }
+
+    pub fn batches(&self) -> impl Iterator<Item = Batch> {
+        self.batches.values().copied()
+    }
+
+    /// Takes in that some batch is not as it was, or may not be.
+    pub fn forget_batches(&mut self, verdict: Verdict) {
+        self.timeline.return_ledger_room(std::mem::take(&mut self.batches).len());
+        self.outdate(ANCHOR);
+        if verdict == Verdict::Changed {
+            self.move_date(None);
+        }
     }
 
     /// Whether data from that file is good if its reading began at `began`.
@@ -135,8 +168,7 @@ impl Ledger {
     pub fn clear(&mut self) {
         self.timeline.return_ledger_room(self.entries.len().saturating_sub(FREE_STAMPS));
         (self.entries, self.is_incomplete) = (HashMap::default(), false);
-        self.outdate(ANCHOR);
-        self.move_date(None);
+        self.forget_batches(Verdict::Changed);
     }
 
     /// Takes in a new description whose anchor, which holds the data, changed at this time.
@@ -163,16 +195,33 @@ impl Ledger {
 
     fn insert(&mut self, key: u64, entry: Entry) {
         let needs_room = self.entries.len() >= FREE_STAMPS && !self.entries.contains_key(&key);
-        if needs_room && !self.timeline.take_ledger_room() {
-            self.is_incomplete = true;
-        } else {
+        if !needs_room || self.timeline.take_ledger_room(false) {
             self.entries.insert(key, entry);
+            return;
+        }
+        let (bit, is_first) = (entry.chunk % u64::from(u64::BITS), self.batches.is_empty());
+        let first = entry.chunk - bit;
+        if key == ANCHOR || !(self.batches.contains_key(&first) || self.timeline.take_ledger_room(true)) {
+            self.is_incomplete = true;
+            return;
+        }
+        let batch = self.batches.entry(first).or_insert(Batch {
+            first,
+            served: 0,
+            fingerprint: Fingerprint::of(None),
+        });
+        if batch.served >> bit & 1 == 0 {
+            (batch.served, batch.fingerprint) =
+                (batch.served | 1 << bit, batch.fingerprint.and(entry.fingerprint));
+        }
+        if is_first {
+            self.batches_checked = entry.checked;
         }
     }
 }
 
 impl Drop for Ledger {
     fn drop(&mut self) {
-        self.timeline.return_ledger_room(self.entries.len().saturating_sub(FREE_STAMPS));
+        self.timeline.return_ledger_room(self.entries.len().saturating_sub(FREE_STAMPS) + self.batches.len());
     }
 }

@@ -49,6 +49,8 @@ pub struct Timeline {
     last_open: Mutex<SystemTime>,
     /// How many more stamps the ledgers may hold.
     ledger_room: AtomicI64,
+    /// The part of that which is only for batches.
+    batch_room: i64,
 }
 
 /// Which earlier checks still count: those that ended at or after these moments.
@@ -70,6 +72,7 @@ impl Timeline {
             saved: Latest::default(),
             last_open: Mutex::new(started),
             ledger_room: AtomicI64::new(stamps as i64),
+            batch_room: stamps as i64 / 3,
         })
     }
 
@@ -113,8 +116,9 @@ impl Timeline {
         changed.filter(|&changed| changed > floor).unwrap_or_else(found)
     }
 
-    fn take_ledger_room(&self) -> bool {
-        self.ledger_room.fetch_update(Relaxed, Relaxed, |room| (room > 0).then(|| room - 1)).is_ok()
+    fn take_ledger_room(&self, is_for_batch: bool) -> bool {
+        let floor = if is_for_batch { 0 } else { self.batch_room };
+        self.ledger_room.fetch_update(Relaxed, Relaxed, |room| (room > floor).then(|| room - 1)).is_ok()
     }
 
     fn return_ledger_room(&self, stamps: usize) {

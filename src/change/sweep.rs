@@ -3,14 +3,14 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use super::ledger::{ANCHOR, Entry};
+use super::ledger::{ANCHOR, Batch, Entry};
 use super::{Timeline, Tracked, Trust};
 use crate::clock::Moment;
 use crate::error::ErrorKind;
 use crate::hash_of;
 use crate::index::chunker::Indices;
-use crate::store::Sighting;
-use crate::threads::map_stamps;
+use crate::store::{Fingerprint, Location, Sighting, Verdict};
+use crate::threads::{map_in_parallel, map_stamps, openers};
 
 /// For each remote stamp, how long a file that is being read waits before its next sweep.
 const REMOTE_PAUSE: Duration = Duration::from_millis(100);
@@ -62,9 +62,10 @@ pub fn sweep(timeline: &Timeline, scopes: &[Scope], trust: Trust, is_strict: boo
     let mut checked = Trust { local: began, remote: began };
     let due = Vec::from_iter(scopes.iter().flat_map(|scope| scope.due(trust, &mut checked)));
     let (remote, local): (Vec<_>, Vec<_>) = due.into_iter().partition(Due::is_remote);
-    let pause = REMOTE_PAUSE * remote.len() as u32;
     look_again(&local, false);
     look_again(&remote, true);
+    let in_batches: usize = scopes.iter().map(|scope| scope.tracked.check_batches(trust, &mut checked)).sum();
+    let pause = REMOTE_PAUSE * (remote.len() + in_batches) as u32;
 
     let taken = timeline.now();
     if timeline.saved.get() < began {
@@ -116,10 +117,53 @@ impl Tracked {
         self.ledger.lock().entries().len()
     }
 
+    /// Looks at all its batches if they are due, and says how many requests that took. `oldest` is as
+    /// in [`Scope::due`].
+    fn check_batches(&self, trust: Trust, oldest: &mut Trust) -> usize {
+        let (remote, began, ledger) = (self.first.remote, self.timeline.now(), self.ledger.lock());
+        let oldest = if remote { &mut oldest.remote } else { &mut oldest.local };
+        if ledger.batches().next().is_none() {
+            return 0;
+        }
+        if ledger.batches_checked >= if remote { trust.remote } else { trust.local } {
+            *oldest = ledger.batches_checked.min(*oldest);
+            return 0;
+        }
+        let batches = Vec::from_iter(ledger.batches());
+        drop(ledger);
+        let verdict = |batch: &Batch| {
+            let mut now = Fingerprint::of(None);
+            for chunk in batch.chunks() {
+                now = now.and(Fingerprint::of(self.store.look_again(&self.file_of(Some(chunk)))?.as_ref()));
+            }
+            Ok(batch.fingerprint.verdict(now))
+        };
+        let verdicts = map_in_parallel(&batches, openers(remote), verdict);
+        let verdict = verdicts.map_or(Verdict::Changed, |all| all.into_iter().max().unwrap_or_default());
+        if verdict != Verdict::Same && !self.is_replaced(began) {
+            self.ledger.lock().forget_batches(verdict);
+            self.placement().chunks.forget();
+            self.note_outdated();
+        }
+        self.ledger.lock().batches_checked =
+            if self.timeline.saved.get() >= began { began } else { self.timeline.now() };
+        batches.iter().filter(|_| remote).flat_map(|batch| batch.chunks()).count()
+    }
+
+    /// Files that are open on an array that has been replaced keep what they have of it.
+    fn is_replaced(&self, since: Moment) -> bool {
+        self.confirm(since).is_err_and(|error| error.kind() == ErrorKind::Stale)
+    }
+
+    /// That of the chunk with this number, or else the anchor.
+    fn file_of(&self, chunk: Option<u64>) -> Location {
+        let placement = self.placement();
+        let own = chunk.and_then(|chunk| placement.chunks.file(&self.first.grid.chunk_index(chunk)));
+        own.unwrap_or_else(|| placement.anchor.location().clone())
+    }
+
     fn take_in(&self, due: &[Due], found: &[Option<Box<Option<Sighting>>>], began: Moment, ended: Moment) {
-        // Files that are open on an array that has been replaced keep what they have of it.
-        let is_replaced = || self.confirm(began).is_err_and(|error| error.kind() == ErrorKind::Stale);
-        let heeds_changes = found.iter().any(Option::is_some) && !is_replaced();
+        let heeds_changes = found.iter().any(Option::is_some) && !self.is_replaced(began);
         let (mut ledger, mut is_outdated) = (self.ledger.lock(), false);
         for (Due { key, .. }, found) in due.iter().zip(found) {
             match found.as_deref().filter(|_| heeds_changes) {
@@ -175,10 +219,7 @@ impl Due<'_> {
 
     fn look(&self) -> crate::Result<Option<Sighting>> {
         let Self { tracked, key, chunk } = *self;
-        let placement = tracked.placement();
-        let own =
-            (key != ANCHOR).then(|| placement.chunks.file(&tracked.first.grid.chunk_index(chunk))).flatten();
-        tracked.store.look_again(own.as_ref().unwrap_or(placement.anchor.location()))
+        tracked.store.look_again(&tracked.file_of((key != ANCHOR).then_some(chunk)))
     }
 
     fn is_as_recorded(&self, now: Option<&Sighting>) -> bool {

@@ -328,21 +328,25 @@ impl Tracked {
         }
         // A store does not tell a new array from a changed one, so only growth is given the benefit.
         let has_grown = old.encoding.grid != new.encoding.grid;
-        if old.is_remote() && !old.is_described_like(new) && !(has_grown && self.has_its_old_chunks(&old)) {
+        if old.is_remote()
+            && !old.is_described_like(new)
+            && !(has_grown && self.has_its_old_chunks(&old, new))
+        {
             return Err(replaced());
         }
         Ok(())
     }
 
     /// Whether one chunk that was served, and that appending has no cause to touch, is as it was.
-    fn has_its_old_chunks(&self, old: &Placement) -> bool {
-        let counts = Vec::from_iter(old.encoding.grid.axes.iter().map(|axis| axis.chunk_count()));
+    fn has_its_old_chunks(&self, old: &Placement, new: &Placement) -> bool {
+        let axes = old.encoding.grid.axes.iter().zip(&new.encoding.grid.axes).enumerate();
+        let grown = Vec::from_iter(axes.filter(|(_, (old, new))| old != new));
         let is_inner = |index: &Indices| {
-            (0..counts.len()).filter(|&axis| counts[axis] > 1).all(|axis| {
-                let mut last = index.clone();
-                last[axis] = counts[axis] - 1;
-                old.chunks.file(&last) != old.chunks.file(index)
-            }) && counts.iter().any(|&count| count > 1)
+            grown.iter().all(|(axis, (old_axis, new_axis))| {
+                let mut appended = index.clone();
+                appended[*axis] = new_axis.chunk_of(old_axis.axis_len());
+                new.chunks.file(&appended) != new.chunks.file(index)
+            })
         };
         let ledger = self.ledger.lock();
         let served = ledger.entries().values().filter(|entry| {

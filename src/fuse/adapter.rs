@@ -108,7 +108,7 @@ impl Filesystem for Adapter {
         self.serve(move |server| {
             let refresh = || match handle.and_then(|handle| server.files.get(handle).ok()) {
                 _ if ours => server.inodes.attributes(inode.0),
-                Some(handle) => server.inodes.refresh_for(&handle),
+                Some(handle) => server.inodes.refresh_open(handle.inode, &handle.file),
                 None => server.inodes.refresh(inode.0),
             };
             match server.attempt(refresh) {
@@ -226,7 +226,7 @@ impl Filesystem for Adapter {
         self.server.inodes.note_use(&handle);
         // A mapping may have written since the last `close`. A failure is logged, and its data kept.
         if flags.acc_mode() != OpenAccMode::O_RDONLY {
-            self.serve(move |server| _ = server.attempt(|| server.inodes.tree.flush(&handle.file)));
+            self.serve(move |server| _ = server.attempt(|| server.flush(&handle)));
         }
     }
 

@@ -53,10 +53,12 @@ impl Mount {
         config.n_threads = Some(threads);
 
         let (inodes, linger) = (Arc::new(Inodes::new(tree)), Arc::new(Linger::new()));
-        let session = Session::new(Adapter::new(Server::new(&inodes), threads, &linger), point, &config);
+        let server = Server::new(&inodes);
+        let session = Session::new(Adapter::new(server.clone(), threads, &linger), point, &config);
         let session = session.map_err(|error| {
             explain_refusal(error, allow_other).context(format_args!("cannot mount on {}", point.display()))
         })?;
+        server.notifier.get_or_init(|| session.notifier());
         linger.watch(session.as_fd().try_clone_to_owned()?);
         std::thread::spawn(move || {
             if let Err(error) = session.run() {

@@ -1,9 +1,9 @@
 //! What the kernel's requests do to the tree: handles, attributes, and errors as errno.
 
-use std::collections::HashMap;
+use std::collections::{BTreeSet, HashMap};
 use std::ops::Range;
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use fuser::*;
@@ -24,6 +24,8 @@ pub struct Server {
     pub files: Handles<Handle>,
     pub folders: Handles<Listing>,
     pub owner: (u32, u32),
+    /// Set once the kernel is connected.
+    pub notifier: OnceLock<Notifier>,
 }
 
 pub struct Handles<T> {
@@ -59,7 +61,13 @@ impl Server {
     pub fn new(inodes: &Arc<Inodes>) -> Arc<Self> {
         // SAFETY: neither call takes an argument or can fail.
         let owner = unsafe { (libc::geteuid(), libc::getegid()) };
-        Arc::new(Self { inodes: inodes.clone(), files: Handles::new(), folders: Handles::new(), owner })
+        Arc::new(Self {
+            inodes: inodes.clone(),
+            files: Handles::new(),
+            folders: Handles::new(),
+            owner,
+            notifier: OnceLock::new(),
+        })
     }
 
     /// The one place where a failure is logged and made an errno.
@@ -153,14 +161,32 @@ impl Server {
 
     /// Syncing a status file syncs the whole mount, which is how `unmount` learns of a failure.
     pub fn sync(&self, handle: FileHandle, reply: ReplyEmpty) {
-        let tree = &self.inodes.tree;
-        let flush = |file: &File| {
-            if file.path.starts_with(STATUS_FOLDER) { tree.flush_all() } else { tree.flush(file) }
+        let flush = |handle: &Handle| {
+            if handle.file.path.starts_with(STATUS_FOLDER) {
+                self.inodes.tree.flush_all()
+            } else {
+                self.flush(handle)
+            }
         };
-        match self.attempt(|| flush(&self.files.get(handle)?.file)) {
+        match self.attempt(|| flush(&*self.files.get(handle)?)) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),
         }
+    }
+
+    /// A file that has grown while it was open has two inodes, each with its own pages. A mapping of
+    /// the other would write its old page back over what has been saved, so it is made to read it again.
+    pub fn flush(&self, handle: &Handle) -> Result<()> {
+        self.inodes.tree.flush(&handle.file)?;
+        let is_twin =
+            |other: &&Arc<Handle>| other.file.path == handle.file.path && other.inode != handle.inode;
+        let twins =
+            BTreeSet::from_iter(self.files.open.read().values().filter(is_twin).map(|twin| twin.inode));
+        for inode in twins.into_iter().filter(|_| handle.file.writes_through()) {
+            // It fails only if the kernel has forgotten the inode, pages and all.
+            let _ = self.notifier.get().map(|kernel| kernel.inval_inode(INodeNo(inode), 0, 0));
+        }
+        Ok(())
     }
 
     /// Times may be set, and are not kept, since tools set them as a matter of course.

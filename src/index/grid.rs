@@ -87,6 +87,12 @@ impl AxisGrid {
         }
     }
 
+    /// The length of the axis, if it ends before this chunk does.
+    pub fn cut_at(&self, chunk: u64) -> Option<u64> {
+        let Self::Regular { len, .. } = *self else { return None };
+        (self.chunk_of(len) == chunk).then_some(len)
+    }
+
     /// The size of the largest chunk, padding included.
     pub fn max_size(&self) -> u64 {
         match self {

@@ -2,12 +2,16 @@
 
 use std::cell::OnceCell;
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::open::{Input, Opener, member};
 use super::{Container, Describe, Member};
-use crate::Result;
-use crate::error::contain_panic;
+use crate::error::{ErrorKind, contain_panic};
 use crate::store::{Location, Store, Verdict, Watch};
+use crate::{Result, err};
+
+/// An append lengthens an array and its coordinates one after the other, and takes about this at most.
+const APPEND_TIME: Duration = Duration::from_millis(500);
 
 /// Where an array came from. It holds nothing open, and no metadata that the array does not.
 #[derive(Clone)]
@@ -73,14 +77,28 @@ impl Neighbours {
         if ["", ".", ".."].contains(&dim) || dim.contains('/') {
             return Ok(None);
         }
-        // It may have grown, with the array, since that was described.
-        let is_long_enough = |own: u64| own == len || (own > len && self.origin.has_changed());
-        let fits = |(Member { array, .. }, _): &(Member, Describe)| {
-            matches!(array.grid.shape()[..], [own] if is_long_enough(own))
+        let is_of_dim = |(Member { array, .. }, _): &(Member, Describe)| {
+            array.dims.len() == 1
                 && array.dims[0].as_ref().is_none_or(|own| own == dim)
                 && array.dim_ids[0].zip(id).is_none_or(|(own, id)| own == id)
         };
-        self.named(dim).find_map(|found| found.map(|found| found.filter(fits)).transpose()).transpose()
+        let mut is_out_of_step = false;
+        for found in self.named(dim) {
+            let Some(found) = found?.filter(is_of_dim) else { continue };
+            // It may have grown, with the array, since that was described.
+            let own = found.0.array.grid.shape()[0];
+            if own == len || (own > len && self.origin.has_changed()) {
+                return Ok(Some(found));
+            }
+            let age = found.0.array.anchor.stamp().changed.and_then(|time| time.elapsed().ok());
+            is_out_of_step |= !self.origin.is_remote() && age.is_some_and(|age| age < APPEND_TIME);
+        }
+        if is_out_of_step {
+            return Err(
+                err!("the coordinates of {dim:?} are not of its length, {len}").of_kind(ErrorKind::Changing)
+            );
+        }
+        Ok(None)
     }
 
     /// The array of this name in the same group.

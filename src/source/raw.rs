@@ -8,7 +8,7 @@ use crate::config::{At, ChunkSizes, Compression, Order, SourceDecl};
 use crate::dtype::DType;
 use crate::index::grid::{AxisGrid, Grid};
 use crate::index::{c_strides, checked_len, complete_shape};
-use crate::store::{Location, Object, Observation, Store};
+use crate::store::{Doubt, Location, Object, Observation, Store};
 use crate::threads::{map_in_parallel, openers};
 use crate::{Result, bail, ensure, err, present_keys};
 
@@ -149,10 +149,11 @@ impl<'a> Raw<'a> {
         let needed = offset.saturating_add(bytes);
         let wanted = format_args!("the shape {:?} of {}", **self.shape, self.dtype.element);
         ensure!(size >= needed, "{location} has {size} bytes, and {wanted} needs {needed}");
-        // A file that once fitted is being appended to, and its last row is on its way.
-        let is_growing =
-            visit == Visit::Checking || (open_ended && visit == Visit::Again(Some(file.stamp().identity)));
-        if size > needed && !self.layout.trailing && !is_growing {
+        // A file that once fitted, or that a program has open, is being appended to, and its last row is on its way.
+        let has_fitted = visit == Visit::Again(Some(file.stamp().identity));
+        let has_writer = || file.scrutinise().is_ok_and(|doubt| doubt >= Some(Doubt::BeingWritten));
+        let is_growing = || visit == Visit::Checking || (open_ended && (has_fitted || has_writer()));
+        if size > needed && !self.layout.trailing && !is_growing() {
             return Err(err!(
                 "{location} has {size} bytes, and {wanted} leaves {} of them over",
                 size - needed

@@ -1,6 +1,7 @@
 //! Local files. Each read opens its file and closes it, so descriptors follow the threads at work
 //! and not the number of files.
 
+use std::collections::HashSet;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
@@ -96,10 +97,24 @@ fn change_time(metadata: &Metadata) -> SystemTime {
     SystemTime::UNIX_EPOCH + Duration::new(metadata.ctime().max(0) as u64, metadata.ctime_nsec() as u32)
 }
 
-/// When a symbolic link on the way to `path` was last made. What it leads to may be older.
-pub fn latest_link(path: &Path) -> Option<SystemTime> {
-    let links = path.ancestors().filter_map(|path| path.symlink_metadata().ok().filter(Metadata::is_symlink));
-    links.map(|link| change_time(&link)).max()
+/// When the way to `path` last changed: a link on it was made, or a folder on it was moved there.
+/// What it leads to may be older.
+pub fn latest_turn(path: &Path) -> Option<SystemTime> {
+    /// Linux follows no more.
+    const MAX_LINKS: usize = 40;
+    let (mut ways, mut followed, mut latest) = (vec![path.to_owned()], HashSet::new(), None);
+    while let Some(way) = ways.pop() {
+        for (step, about) in way.ancestors().filter_map(|step| Some((step, step.symlink_metadata().ok()?))) {
+            // New names in a folder move both of its times, and its own new name only one.
+            let was_moved = about.is_dir() && about.modified().is_ok_and(|time| time != change_time(&about));
+            latest = latest.max((was_moved || about.is_symlink()).then(|| change_time(&about)));
+            if about.is_symlink() && followed.len() < MAX_LINKS && followed.insert((about.dev(), about.ino()))
+            {
+                ways.extend(step.read_link().map(|target| step.parent().unwrap_or(step).join(target)));
+            }
+        }
+    }
+    latest
 }
 
 /// What lies behind a broken link, as in a git-annex clone, or on a disk that is not mounted exists

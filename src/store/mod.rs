@@ -141,10 +141,10 @@ impl Store {
         Ok(Some((object, bytes)))
     }
 
-    /// Dates what is watched by the symbolic links in a path that the user gave.
+    /// Dates what is watched by the links and folders in a path that the user gave.
     pub fn note_links(&self, location: &Location) {
         if let (Some(watch), Some(path)) = (&self.watch, location.as_local()) {
-            watch.date(Dating { latest: local::latest_link(path), is_partial: false });
+            watch.date(Dating { latest: local::latest_turn(path), is_partial: false });
         }
     }
 

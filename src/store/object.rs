@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::sync::Arc;
 
-use super::{Location, Observation, Part, Scrutiny, Sighting, Stamp, Store};
+use super::{Doubt, Location, Observation, Part, Scrutiny, Sighting, Stamp, Store};
 use crate::error::{Context, ErrorKind};
 use crate::{Error, Result, ensure, err, unique_number};
 
@@ -83,6 +83,16 @@ impl Object {
         self.check_size(end.unwrap_or(0), self.size())?;
         let seen = self.check_identity(self.store().read(self.location(), parts, scrutiny)?)?;
         self.check_size(end.unwrap_or(0), seen.stamp.size).map(|()| seen)
+    }
+
+    /// Asks whether some program may be writing to it, and tells whatever watches its store.
+    pub fn scrutinise(&self) -> Result<Option<Doubt>> {
+        if self.location().is_remote() {
+            return Ok(None);
+        }
+        let seen = self.read_parts(&mut [], Scrutiny::Writers)?;
+        self.store().watch().iter().for_each(|watch| watch.saw(self.location(), Some(&seen)));
+        Ok(seen.doubt)
     }
 
     pub fn read_at(&self, offset: u64, buffer: &mut [u8]) -> Result<Sighting> {

@@ -56,10 +56,15 @@ impl Charge {
         self.bytes.fetch_add(bytes, Relaxed);
         Ok(())
     }
+
+    /// Hands the room on to what is about to take its holder's place, which could not be made otherwise.
+    pub fn release(&self) {
+        self.resident.held.fetch_sub(self.bytes.swap(0, Relaxed), Relaxed);
+    }
 }
 
 impl Drop for Charge {
     fn drop(&mut self) {
-        self.resident.held.fetch_sub(*self.bytes.get_mut(), Relaxed);
+        self.release();
     }
 }

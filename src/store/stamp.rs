@@ -79,6 +79,11 @@ impl Fingerprint {
         }
     }
 
+    /// That of two objects, which differs if either's does.
+    pub fn and(self, other: Self) -> Self {
+        Self { hash: self.hash.wrapping_add(other.hash), doubt: self.doubt.max(other.doubt) }
+    }
+
     pub fn matches(self, other: Self) -> bool {
         self.hash == other.hash
     }

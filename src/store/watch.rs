@@ -56,7 +56,7 @@ impl Dating {
     /// What is not a regular file, such as a pipe, has no date.
     pub fn of_file(path: &Path) -> Self {
         let changed = path.to_owned().stat().ok().flatten().and_then(|file| file.stamp.changed);
-        Self::at(changed).and(Self { latest: local::latest_link(path), is_partial: false })
+        Self::at(changed).and(Self { latest: local::latest_turn(path), is_partial: false })
     }
 
     pub fn at(time: Option<SystemTime>) -> Self {

@@ -91,7 +91,7 @@ struct Retry {
 pub struct Handle {
     pub file: Arc<File>,
     pub caching: Caching,
-    inode: u64,
+    pub inode: u64,
     /// What the pages are of once the kernel has dropped the old ones, which it does after the reply.
     new_pages: Mutex<Option<Pages>>,
 }
@@ -198,32 +198,34 @@ impl Inodes {
     pub fn refresh(&self, number: u64) -> Result<Attributes> {
         let (path, Attributes { kind, .. }) =
             self.with(number, |inode| (inode.path.clone(), inode.attributes.clone()))?;
-        if matches!(kind, Kind::File { .. })
-            && let Ok(Entry::File(file)) = self.tree.entry(&path, FRESH_AT_LOOKUP)
-        {
-            self.with(number, |inode| {
+        let Kind::File { .. } = kind else { return self.attributes(number) };
+        let found = self.tree.entry(&path, FRESH_AT_LOOKUP);
+        let left_behind = self.with(number, |inode| match found {
+            Ok(Entry::File(file)) if inode.take_on(&file) => None,
+            Ok(Entry::File(file)) if inode.attributes.size == file.size() => {
                 // A new handle would get this version even so.
-                if !inode.take_on(&file) && inode.attributes.size == file.size() {
-                    inode.touch(file.modified());
-                }
-            })?;
-        }
-        self.attributes(number)
+                inode.touch(file.modified());
+                inode.open.upgrade()
+            }
+            _ => inode.open.upgrade(),
+        })?;
+        // The kernel trusts this reply for reads too.
+        left_behind.map_or_else(|| self.attributes(number), |file| self.refresh_open(number, &file))
     }
 
     /// For a read from the page cache, which the kernel drops if the mtime has moved.
-    pub fn refresh_for(&self, handle: &Handle) -> Result<Attributes> {
+    pub fn refresh_open(&self, number: u64, file: &File) -> Result<Attributes> {
         let timeline = self.tree.engine.timeline();
         let began = timeline.now();
-        if self.with(handle.inode, |inode| inode.next_sweep <= began)? {
-            let contents = self.tree.contents(&handle.file, FRESH_AT_LOOKUP);
+        if self.with(number, |inode| inode.next_sweep <= began)? {
+            let contents = self.tree.contents(file, FRESH_AT_LOOKUP);
             let pause = contents.pause.max(timeline.now().since(began) * SWEEP_SHARE);
-            self.with(handle.inode, |inode| {
+            self.with(number, |inode| {
                 inode.touch(contents.modified);
                 inode.next_sweep = began.after(pause);
             })?;
         }
-        self.attributes(handle.inode)
+        self.attributes(number)
     }
 
     /// Fails as superseded if the path now leads to another inode. The kernel then looks it up, and

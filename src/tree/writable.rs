@@ -114,6 +114,15 @@ impl WritableView {
             Arc::strong_count(writer) > 1 || (writer.has_unsaved() && !Arc::ptr_eq(&writer.pending, &pending))
         };
         writers.retain(is_needed);
+        // The last source to be replaced may yet come back, and its data keeps `unmount` failing.
+        let is_abandoned = |writer: &Arc<Writer>| Arc::strong_count(writer) == 1 && writer.is_stranded();
+        let last = writers.iter().rposition(is_abandoned).unwrap_or(0);
+        for writer in writers.extract_if(..last, |writer| is_abandoned(writer)) {
+            log::error!(
+                "dropped {} bytes written to view {name:?}, whose source was replaced before they were saved",
+                writer.pending.bytes()
+            );
+        }
         Ok(Some(
             writers
                 .push_mut(Arc::new(Writer::new(name, view.generation, stream, pending, self.limit)))

@@ -37,6 +37,8 @@ pub struct Writer {
     limit: u64,
     /// Whether it is known to map one to one.
     is_checked: AtomicBool,
+    /// Whether its last commit found that the source had been replaced.
+    is_stranded: AtomicBool,
 }
 
 /// What has been written and is in no source.
@@ -88,6 +90,7 @@ impl Writer {
             pending,
             limit,
             is_checked: false.into(),
+            is_stranded: false.into(),
         }
     }
 
@@ -106,6 +109,10 @@ impl Writer {
 
     pub fn note_checked(&self) {
         self.is_checked.store(true, Relaxed);
+    }
+
+    pub fn is_stranded(&self) -> bool {
+        self.is_stranded.load(Relaxed)
     }
 
     pub fn modified(&self) -> SystemTime {
@@ -201,6 +208,7 @@ impl Writer {
             let (end, saved) = tried.unwrap_or_else(|error| (bytes.end, Err(error)));
             (bytes.start, result) = (end, result.and(saved));
         }
+        self.is_stranded.store(result.as_ref().is_err_and(|error| error.kind() == ErrorKind::Stale), Relaxed);
         result.context(|| format!("saving view {:?}", self.view))
     }
 

@@ -40,7 +40,9 @@ impl Surroundings<'_> {
         };
         let location = Location::parse(path.trim_start(), self.folder, &<_>::default())?;
         self.store.note_links(&location);
-        self.store.read_start(&location, &mut [0])?.ok_or_else(|| err!("{location} does not exist"))
+        let file =
+            self.store.read_start(&location, &mut [0])?.ok_or_else(|| err!("{location} does not exist"))?;
+        file.scrutinise().map(|_| file)
     }
 }
 

@@ -1,6 +1,6 @@
 //! The files of one source, each described once and again only when it has changed.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytesize::ByteSize;
@@ -41,7 +41,7 @@ pub struct Part {
     pub view: View,
     pub leaf: Arc<Leaf>,
     dataset: Box<str>,
-    _charge: Arc<Charge>,
+    charge: Arc<Charge>,
 }
 
 /// What a second look at a source found.
@@ -99,6 +99,11 @@ impl Parts {
         #[expect(clippy::mutable_key_type, reason = "a location's limit on requests is no part of its hash")]
         let known: HashMap<_, _, foldhash::fast::FixedState> =
             self.files.iter().zip(verdicts).map(|(file, verdict)| (&file.input, (file, verdict))).collect();
+        #[expect(clippy::mutable_key_type, reason = "as above")]
+        let named = HashSet::<_, foldhash::fast::FixedState>::from_iter(&inputs);
+        let outgoing =
+            known.iter().filter(|(input, (_, verdict))| *verdict != Verdict::Same || !named.contains(*input));
+        outgoing.flat_map(|(_, (file, _))| &file.parts).for_each(|part| part.charge.release());
         let (opener, has_many_files) = (&self.opener, inputs.len() > 1);
         let describer = Describer { opener, engine, memory, has_many_files, attributes: Mutex::default() };
         let threads = openers(inputs.iter().any(|input| opener.is_remote(input)));
@@ -196,13 +201,12 @@ impl Describer<'_> {
                 && old.leaf.tracked.id == leaf.tracked.id
                 && (&old.leaf.array, &old.view.attributes) == (&leaf.array, &view.attributes)
         };
-        if let Some(old) = old.filter(is_as_it_was) {
-            return Ok(old.clone());
-        }
+        let kept = old.filter(is_as_it_was);
         let axes = if neighbours.is_some() { view.dims.len() as u64 } else { 0 };
         let bytes = MEMBER_BYTES + axes * AXIS_BYTES + self.share_attributes(&mut view);
         let charge = engine.shared().resident.charge(bytes, "the files of this source")?;
-        Ok(Part { view, leaf, dataset, _charge: Arc::new(charge) })
+        let (view, leaf) = kept.map_or((view, leaf), |old| (old.view.clone(), old.leaf.clone()));
+        Ok(Part { view, leaf, dataset, charge: Arc::new(charge) })
     }
 
     /// Gives the memory that they add.

@@ -152,9 +152,12 @@ impl<'a> Load<'a> {
         self.entries[0].tile
     }
 
-    /// Names its tile for as long as the stored array is the same one, however it grows.
+    /// Names its tile for as long as the stored array is the same one, however it grows. What was
+    /// padding in a chunk at the edge becomes data as it does, so such a chunk gets a new name.
     pub fn cache_key(self) -> TileId {
-        (self.leaf().tracked.id, self.tile().1)
+        let Leaf { tracked, array, .. } = &**self.leaf();
+        let cuts = array.grid.axes.iter().zip(self.chunk()).map(|(axis, chunk)| axis.cut_at(chunk));
+        (cuts.fold(tracked.id, |id, cut| cut.map_or(id, |len| crate::hash_of((id, len)))), self.tile().1)
     }
 
     pub fn chunk(self) -> Indices {

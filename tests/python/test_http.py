@@ -95,3 +95,32 @@ def test_the_instance_role_is_asked_for_only_on_request(arrayfs, web, tmp_path, 
     assert all(path == "bucket/a.npy" and "Authorization" not in headers for path, headers in web.requests)
     arrayfs.output("ls", arrayfs.config(source + 'credentials = "instance"'))
     assert "Credential=ROLE/" in web.requests[-1][1]["Authorization"]
+
+
+@pytest.mark.parametrize(
+    ("keys", "host", "name"),
+    [
+        ("endpoint = 'http://s3.store.test'", "s3.store.test", "data/a.npy"),
+        ("endpoint = 'http://data.store.test'", "data.store.test", "data/a.npy"),
+        ("endpoint = 'http://data.s3.store.test'", "data.s3.store.test", "a.npy"),
+        ("endpoint = 'http://store.test', addressing = 'virtual'", "data.store.test", "a.npy"),
+        ("endpoint = 'http://data.s3.store.test', addressing = 'path'", "data.s3.store.test", "data/a.npy"),
+    ],
+)
+def test_a_buckets_name_goes_in_the_host_or_the_path(keys, host, name, tmp_path, web, arrayfs, monkeypatch):
+    (tmp_path / name).parent.mkdir(exist_ok=True)
+    np.save(tmp_path / name, np.arange(3, dtype="u1"))
+    # As the proxy, the loopback server gets every request, and no name is looked up.
+    environment = {
+        "HTTP_PROXY": web.url,
+        "NO_PROXY": "",
+        "AWS_ACCESS_KEY_ID": "a",
+        "AWS_SECRET_ACCESS_KEY": "b",
+    }
+    for variable, value in environment.items():
+        monkeypatch.setenv(variable, value)
+    config = arrayfs.config(f"sources.a = {{ path = 's3://data/a.npy', credentials = 'anonymous', {keys} }}")
+    assert arrayfs.output("cat", config, "a.bin") == b"\0\1\2"
+    assert {(path, headers["Host"], headers["Authorization"]) for path, headers in web.requests} == {
+        (name, host, None)
+    }

@@ -179,12 +179,11 @@ fn views_join_in_either_direction() {
 }
 
 #[test]
-fn a_stack_keeps_the_coordinates_that_its_parts_share() {
+fn a_stack_needs_equal_coordinates_and_keeps_them() {
     let folder = datasets();
     let stack = |name| config(&format!("path = ['celsius.nc', '{name}.nc'], dataset = 'a', stack = 'k'"), "");
-    let shared = coords(&folder.tree(&stack("overlap")), "v.json");
-    assert_eq!(shared, json!({"lat": ends(60.0, 59.7), "lon": ends(-0.5, 0.5)}));
-    assert_mentions(&folder.refusal(&stack("flipped")), &["flipped.nc", "celsius.nc", "\"lat\""]);
+    assert_eq!(coords(&folder.tree(&stack("celsius")), "v.json")["lat"], ends(60.0, 59.7));
+    assert_mentions(&folder.refusal(&stack("overlap")), &["overlap.nc", "celsius.nc", "\"time\""]);
 }
 
 #[test]

@@ -102,7 +102,7 @@ files = ['../v.bin']
 view "v": "../v.bin" is not a path within the mount; write it as "name.bin" or "folder/name.bin"
 
 files = ['v.tif']
-view "v": a reader of "v.tif" would expect the .tif format, which arrayfs does not write; end it in .bin, .npy, .nrrd, .unf, .hdr or .json
+view "v": a reader of "v.tif" would expect the .tif format, which arrayfs does not write; end it in .bin, .npy, .nrrd, .unf, .hdr or .json, or give the view a `header` of that format
 
 files = ['v.bin', 'v.bin/w.bin']
 view "v": "v.bin/w.bin" clashes with another path in the mount; rename one

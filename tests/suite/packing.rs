@@ -60,12 +60,16 @@ fn a_join_goes_by_what_each_file_means() {
 }
 
 #[test]
-fn a_marker_stays_while_it_marks_something() {
+fn missing_takes_the_place_of_a_marker_too() {
     let folder = Folder::new();
     write(&folder, "a", "<f4", &[f32::NAN, 7.0], json!({"_FillValue": "NaN", "missing_value": 7}));
-    let tree = folder.tree("sources.a.path = 'a'\nviews.v = { source = 'a', missing = -1 }");
-    assert_eq!(tree.values::<f32>("v.bin"), [-1.0, 7.0]);
-    assert_eq!(tree.json("v.json")["attributes"], json!({"missing_value": 7}));
+    let config = "views.v = { source = 'a', missing = -1 }\nsources.a.path = 'a'\n";
+    assert!(folder.refusal(config).contains("unpack"));
+    for unpack in [true, false] {
+        let tree = folder.tree(&format!("{config}sources.a.unpack = {unpack}"));
+        assert_eq!(tree.values::<f32>("v.bin"), [-1.0, -1.0]);
+        assert_eq!(tree.json("v.json")["attributes"], json!({}));
+    }
 }
 
 #[test]

@@ -7,10 +7,10 @@ use parking_lot::Mutex;
 
 use super::{Coordinates, Recipe, check_len};
 use crate::Result;
-use crate::change::Tracked;
+use crate::change::{Tracked, retrying};
 use crate::coordinates::{Coordinate, Outline, Scale};
 use crate::engine::{Engine, Stream};
-use crate::error::Context;
+use crate::error::{Context, ErrorKind};
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::source::{Describe, Member, Neighbours, Origin};
@@ -71,6 +71,14 @@ impl StoredAxes {
                 None => Ok(None),
             };
             axes.outlines = (0..axes.dims.len()).map(outline).collect();
+            // What was caught changing is looked up again when it is needed.
+            if axes
+                .outlines
+                .iter()
+                .any(|outline| outline.as_ref().is_err_and(|error| error.kind() == ErrorKind::Changing))
+            {
+                axes.outlines.clear();
+            }
         }
         let axes = Arc::new(axes);
         let coordinates = axes.dims.iter().enumerate().map(|(axis, Dimension { name, len, .. })| {
@@ -93,7 +101,7 @@ impl StoredAxes {
         }
         let columns = self.columns.get_or_init(|| {
             let Some(neighbours) = or_warn(self.origin.reopen()) else { return Vec::new() };
-            (0..self.dims.len()).map(|axis| or_warn(self.look_up(&neighbours, axis))?).collect()
+            (0..self.dims.len()).map(|axis| or_warn(retrying(|| self.look_up(&neighbours, axis)))?).collect()
         });
         let (column, mut remembered) = (columns.get(axis)?.as_ref()?, self.remembered.lock());
         if remembered.len() == REMEMBERED_COORDINATES {

@@ -40,20 +40,95 @@ fn failure<T>(result: Result<T>) -> String {
 /// A `gs://` bucket is never signed for, whatever the environment of the tests holds.
 fn bucket(server: &Server, key: &str) -> Location {
     let options = RemoteOptions { endpoint: Some(server.url.clone()), ..RemoteOptions::default() };
-    Location::parse(&format!("gs://b/{key}"), Path::new(""), &options).unwrap()
+    Location::parse(&format!("gcs://b/{key}"), Path::new(""), &options).unwrap()
+}
+
+fn without_size(request: &Request, file: &[u8], knows_suffixes: bool) -> Reply {
+    let range = request.headers.get("range").and_then(|range| range["bytes=".len()..].split_once('-'));
+    let (first, last) = match range {
+        None => return Reply::new(200, file),
+        Some(("", _)) if !knows_suffixes => return Reply::new(416, ""),
+        Some(("", _)) => (file.len() - 1, file.len() - 1),
+        Some((first, last)) => (first.parse().unwrap(), last.parse::<usize>().unwrap().min(file.len() - 1)),
+    };
+    Reply::new(206, &file[first..=last]).with("content-range", format!("bytes {first}-{last}/*"))
+}
+
+#[test]
+fn encoded_bytes_are_refused_unless_they_are_decoded() {
+    let server = Server::start(|request| {
+        Some(Reply::ranged(request, b"abc").with("content-encoding", &request.path[1..]))
+    });
+    for coding in ["gzip", "br", "X-GZIP"] {
+        assert_mentions(&failure(stat(&server, coding)), &["Content-Encoding"]);
+    }
+    assert!(store().stat(&at(&server.url).expecting_gzip().join("gzip")).unwrap().is_some());
+}
+
+#[test]
+fn a_wait_that_the_server_asks_for_is_kept_within_a_limit() {
+    let asked = std::sync::OnceLock::new();
+    let server = Server::start(move |request| {
+        let is_due = asked.get_or_init(std::time::Instant::now).elapsed().as_secs() >= 1;
+        Some(if is_due && request.path == "/1" {
+            Reply::whole(b"abc")
+        } else {
+            Reply::new(429, "").with("retry-after", &request.path[1..])
+        })
+    });
+    assert!(stat(&server, "1").unwrap().is_some());
+    assert_mentions(&failure(stat(&server, "3600")), &["429", "3600s"]);
+    assert_eq!(server.requests().len(), 3);
+}
+
+#[test]
+fn a_listing_that_is_not_whole_is_an_error() {
+    let truncated = "<ListBucketResult><IsTruncated>true</IsTruncated></ListBucketResult>";
+    let endless = "<ListBucketResult><NextContinuationToken>t</NextContinuationToken></ListBucketResult>";
+    for (page, why) in [
+        (truncated, "truncated"),
+        (endless, "truncated"),
+        ("<html/>", "not a listing"),
+        (&truncated[..49], "not a listing"),
+    ] {
+        let server = Server::start(move |_| Some(Reply::new(200, page)));
+        assert_mentions(&failure(store().list(&bucket(&server, "a"))), &[why]);
+    }
+}
+
+#[test]
+fn a_key_may_have_empty_parts() {
+    let server = Server::start(|request| match &*request.query {
+        "" => Some(Reply::whole(b"abc")),
+        _ => Some(Reply::new(
+            200,
+            "<ListBucketResult><Contents><Key>/a//b/ c &amp; d</Key></Contents></ListBucketResult>",
+        )),
+    });
+    let folder = bucket(&server, "/a//b/");
+    assert_eq!(store().list(&folder).unwrap()[0].name, " c & d");
+    store().stat(&folder.join("c")).unwrap();
+    assert_mentions(&server.requests()[0].query, &["prefix=%2Fa%2F%2Fb%2F"]);
+    assert_eq!(server.requests()[1].path, "/b//a//b/c");
 }
 
 #[test]
 fn odd_servers_give_the_right_bytes() {
     type Habit = fn(&Request, &[u8]) -> Reply;
-    let habits: [(&str, Habit); 7] = [
+    let habits: [(&str, Habit); 10] = [
         ("sound", Reply::ranged),
         ("no ranges", |_, file| Reply::whole(file)),
         ("no ranges or length", |_, file| Reply::whole(file).chunked()),
         ("no length", |request, file| Reply::ranged(request, file).chunked()),
         ("no ETag", |request, file| Reply::ranged(request, file).without("etag")),
         ("short ranges", |request, file| Reply::capped(request, file, 30_000)),
-        ("stored as gzip", |request, file| Reply::ranged(request, file).with("content-encoding", "gzip")),
+        ("no coding", |request, file| Reply::ranged(request, file).with("content-encoding", "utf-8")),
+        ("mirrors", |request, file| {
+            Reply::ranged(request, file)
+                .with("last-modified", format!("Wed, 01 Jan 2020 00:00:0{} GMT", request.nth % 2))
+        }),
+        ("no size", |request, file| without_size(request, file, true)),
+        ("no size or suffixes", |request, file| without_size(request, file, false)),
     ];
     for (name, habit) in habits {
         for len in [1, 1000, 300_000] {
@@ -225,7 +300,7 @@ fn a_bucket_is_listed_page_by_page() {
         entries,
         [("x%1", false), ("y", true)].map(|(name, is_folder)| Entry { name: name.into(), is_folder })
     );
-    assert_mentions(&server.requests()[2].query, &["continuation-token=t", "prefix=a+b%2F"]);
+    assert_mentions(&server.requests()[2].query, &["continuation-token=t", "prefix=a%20b%2F"]);
 }
 
 #[test]
