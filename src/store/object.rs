@@ -59,7 +59,8 @@ impl Object {
     }
 
     pub fn is_same(&self, other: &Self) -> bool {
-        self.is_same_sighting(other) || (self.stamp() == other.stamp() && self.location() == other.location())
+        self.is_same_sighting(other)
+            || (self.stamp().version == other.stamp().version && self.location() == other.location())
     }
 
     /// Whether the two come from one look at the file, and so belong to one description.
