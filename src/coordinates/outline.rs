@@ -73,7 +73,10 @@ impl Outline {
 
     /// Whether the two have equal coordinates, at the coarser of their precisions.
     pub fn matches(&self, other: &Self) -> bool {
-        let precision = usize::from(self.is_single || other.is_single);
+        // Float32 hides rounding errors, and where steps are far wider than its own, nothing else.
+        let is_coarse =
+            self.steps.is_some_and(|(least, _)| self.magnitude * f64::from(f32::EPSILON) < least / 100.0);
+        let precision = usize::from(self.is_single || other.is_single || is_coarse);
         self.digests[precision] == other.digests[precision]
     }
 

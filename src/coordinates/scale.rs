@@ -21,6 +21,8 @@ pub struct Scale {
     pub geographic: Option<Geographic>,
     /// Those of plain numbers, if it has any.
     pub units: Option<Arc<str>>,
+    /// For heights and depths, if the file says.
+    pub counts_down: Option<bool>,
     /// Whether it has been through float32.
     is_single: bool,
 }
@@ -47,6 +49,7 @@ impl Scale {
             Err(error) => (None, Some(Arc::new((units.clone(), error)))),
         };
         let units = (time.is_none() && obscure.is_none() && !units.trim().is_empty()).then(|| units.into());
+        let counts_down = text("positive").map(|way| way.trim().eq_ignore_ascii_case("down"));
         let has_single_factor =
             meaning.packing.as_ref().is_some_and(|it| !it.is_idle() && it.types.contains(&Element::F32));
         Ok(Self {
@@ -55,6 +58,7 @@ impl Scale {
             obscure,
             geographic,
             units,
+            counts_down,
             is_single: has_single_factor || element.size() < 8,
         })
     }
@@ -136,7 +140,8 @@ impl Geographic {
     /// CF goes by the units. Where they give no direction, the name decides.
     fn of(name: &str, units: &str) -> Option<Self> {
         let units = units.trim().to_ascii_lowercase();
-        let direction = if units.is_empty() { "" } else { units.strip_prefix("degree")? };
+        let direction =
+            if units.is_empty() { "" } else { units.strip_prefix("degree").or(units.strip_prefix("deg"))? };
         match (direction.trim_start_matches(['s', '_', ' ']), &*name.to_ascii_lowercase()) {
             ("north" | "n", _) | ("", "lat" | "latitude") => Some(Self::Latitude),
             ("east" | "e", _) | ("", "lon" | "longitude") => Some(Self::Longitude),

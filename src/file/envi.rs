@@ -4,6 +4,7 @@ use super::Item;
 use crate::config::Order;
 use crate::coordinates::Geographic;
 use crate::dtype::{Element, Number};
+use crate::meaning::Meaning;
 use crate::view::View;
 use crate::{Result, bail, err};
 
@@ -45,7 +46,19 @@ pub fn header(item: &Item) -> Result<Vec<u8>> {
 /// The marker of missing values, and each band's gain and offset.
 fn meaning(view: &View, bands: u64) -> Result<String> {
     const UNPACK: &str = "set `unpack = true` on the source";
-    let mut text = match view.meaning.missing_values(view.node.element)[..] {
+    let Meaning { markers, valid, lost_range, .. } = &*view.meaning;
+    if let Some(range) =
+        valid.value.and(valid.by.first().copied()).or(*lost_range).filter(|_| !view.is_unpack_set())
+    {
+        let error = err!("ENVI cannot say that values outside `{range}` are missing");
+        return Err(error.cure(format!("{UNPACK}, or `unpack = false` to take them as stored")));
+    }
+    // A writer that names a marker does not use the default one.
+    let missing = Meaning {
+        default_fill: view.meaning.default_fill.filter(|_| markers.value.is_empty()),
+        ..Meaning::clone(&view.meaning)
+    };
+    let mut text = match missing.missing_values(view.node.element)[..] {
         [] if view.meaning.has_nan => "data ignore value = nan\n".into(),
         [] => String::new(),
         [marker] => format!("data ignore value = {}\n", number(marker)),

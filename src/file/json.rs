@@ -60,13 +60,15 @@ fn packing(view: &View) -> Map<String, Value> {
         fields.extend(axis.map(|axis| ("scale_axis".into(), axis.into())));
         fields.insert("offset".into(), float(packing.offset));
     }
-    if !meaning.markers.value.is_empty() {
-        fields.insert(
-            "missing".into(),
-            meaning.missing_values(element).into_iter().map(Number::to_json).collect(),
-        );
-    }
+    let fault = meaning.packing.as_ref().and_then(|packing| packing.fault.as_deref());
+    fields.extend(fault.map(|why| ("unknown".into(), why.into())));
     let valid = meaning.stored_range(element).map(|(least, most)| Value::from([least, most].map(float)));
     fields.extend(valid.map(|range| ("valid".into(), range)));
+    let missing = meaning.missing_values(element);
+    // Nearly every NetCDF variable has a default fill, which is no news by itself.
+    let is_news = !fields.is_empty() || !meaning.markers.value.is_empty();
+    if is_news && !missing.is_empty() {
+        fields.insert("missing".into(), missing.into_iter().map(Number::to_json).collect());
+    }
     fields
 }

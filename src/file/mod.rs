@@ -18,8 +18,8 @@ use crate::{Result, ensure, err};
 
 /// Endings that promise a format which arrayfs does not write.
 const FOREIGN_ENDINGS: &str = "\
-    nc nc3 nc4 cdf h5 hdf5 he5 hdf h4 nwb nxs mat zarr n5 npz safetensors pt pth pkl pickle onnx gguf \
-    grb grb2 grib grib2 bufr ctl tif tiff png jpg jpeg jp2 gif bmp webp exr pgm ppm \
+    nc nc3 nc4 cdf h5 hdf5 he5 hdf h4 hdf4 h5ad nwb nxs mat zarr n5 npz safetensors pt pth pkl pickle onnx gguf \
+    grb grb2 gb2 grib grib1 grib2 bufr ctl tif tiff geotiff png jpg jpeg jp2 gif bmp webp exr pgm ppm \
     mrc mrcs nii dcm mha mhd nhdr vtk vti fits fit fts wav flac mp3 ogg mp4 avi mkv mov cbin \
     csv tsv xlsx parquet arrow feather pdf gz bz2 xz zst lz4 zip tar tgz 7z";
 

@@ -21,6 +21,8 @@ pub struct Meaning {
     pub default_fill: Option<Number>,
     /// Values outside it are missing too.
     pub valid: Stated<Option<ValidRange>>,
+    /// The attribute of a valid range that a join or a cast has made untrue, with invalid values left in.
+    pub lost_range: Option<&'static str>,
     /// Whether NaN has taken the place of missing values.
     pub has_nan: bool,
     /// Those of the unpacked values.
@@ -123,12 +125,20 @@ impl Meaning {
         markers
     }
 
-    /// The values that a header should call missing: the stated ones, or else the default.
+    fn stated_markers(&self, element: Element) -> Vec<Vec<u8>> {
+        Self { markers: self.markers.clone(), ..Self::default() }.stored_markers(element)
+    }
+
+    /// The values that stand for no value: the stated ones, and then the default.
     pub fn missing_values(&self, element: Element) -> Vec<Number> {
-        let stated = !self.markers.value.is_empty();
-        let all = self.markers.value.iter().chain(self.default_fill.iter().filter(|_| !stated));
         let mut values = Vec::new();
-        for value in all.filter_map(|marker| marker.rounded_to(element)) {
+        for value in self
+            .markers
+            .value
+            .iter()
+            .chain(&self.default_fill)
+            .filter_map(|marker| marker.rounded_to(element))
+        {
             values.extend((!values.contains(&value)).then_some(value));
         }
         values
@@ -158,9 +168,12 @@ impl Meaning {
                 _ => {}
             }
         }
-        let stated = |meaning: &Self| Self { default_fill: None, ..meaning.clone() }.stored_markers(element);
-        let differing =
-            self.markers.by.iter().chain(&other.markers.by).find(|_| stated(self) != stated(other));
+        let differing = self
+            .markers
+            .by
+            .iter()
+            .chain(&other.markers.by)
+            .find(|_| self.stated_markers(element) != other.stated_markers(element));
         differing.copied()
     }
 
@@ -180,16 +193,19 @@ impl Meaning {
             channels.gains =
                 gains.collect::<Option<Vec<_>>>().map_or(channels.gains.clone(), |all| all.concat().into());
         }
-        if !all(&|part| part.missing_values(element) == parts[0].missing_values(element)) {
-            (joined.markers, joined.default_fill) = <_>::default();
+        if !all(&|part| part.stated_markers(element) == parts[0].stated_markers(element)) {
+            joined.markers = Stated::default();
         }
+        joined.default_fill.take_if(|fill| parts.iter().any(|part| part.default_fill != Some(*fill)));
         if !all(&|part| part.valid.value == parts[0].valid.value) {
             joined.valid = Stated::default();
+            joined.lost_range = parts.iter().find_map(|part| part.valid.by.first().copied());
         }
         let units = parts[0].units.value.as_deref();
         if !all(&|part| units.zip(part.units.value.as_deref()).is_some_and(|(a, b)| are_same_units(a, b))) {
             joined.units = Stated::default();
         }
+        joined.lost_range = joined.lost_range.or(parts.iter().find_map(|part| part.lost_range));
         joined.has_nan = parts.iter().any(|part| part.has_nan);
         joined
     }
@@ -216,7 +232,7 @@ impl Meaning {
         if let Some(channels) = &mut packing.channels {
             channels.axis = channels.axis.and_then(new_axis);
             if channels.axis.is_none() && !are_alike {
-                self.packing = None;
+                packing.fault = Some(format!("the view mixes channels that differ in `{}`", channels.by));
             }
         }
     }
@@ -227,7 +243,12 @@ impl Meaning {
         let carried = |marker: &Number| cast.carry(*marker);
         new.markers.value = self.markers.value.iter().filter_map(carried).collect();
         new.default_fill = self.default_fill.as_ref().and_then(carried);
-        if cast.scale_and_shift.is_some() || cast.clamp {
+        let (from, to) = (cast.from.integer_range(), cast.to.integer_range());
+        let widens = cast.from.is_integer()
+            && cast.to.is_integer()
+            && to.contains(from.start())
+            && to.contains(from.end());
+        if cast.scale_and_shift.is_some() || (cast.clamp && !widens) {
             (new.markers.by, new.valid) = <_>::default();
         }
         if cast.scale_and_shift.is_some() {
@@ -236,6 +257,9 @@ impl Meaning {
         // A float limit would now pass for one in stored units.
         if new.packing.is_some() && cast.from.is_integer() != cast.to.is_integer() {
             new.valid = Stated::default();
+        }
+        if self.valid.value.is_some() && new.valid.value.is_none() && cast.missing.is_none() {
+            new.lost_range = self.valid.by.first().copied();
         }
         if let Some(missing) = cast.missing {
             (new.markers, new.default_fill, new.valid) = <_>::default();

@@ -27,7 +27,11 @@ pub fn are_same_units(a: &str, b: &str) -> bool {
 
 /// `m s**-1`, `m s^-1` and `m/s` all give `m` and `s-1`.
 fn factors(units: &str) -> Vec<String> {
-    let units = units.replace("**", "").replace('^', "");
+    let units = units
+        .replace("**", "")
+        .replace('^', "")
+        .replace("degrees ", "degrees_")
+        .replace("degree ", "degree_");
     let mut factors = Vec::new();
     for (number, product) in units.split('/').enumerate() {
         for factor in product.split([' ', '*']).filter(|factor| !factor.is_empty()) {

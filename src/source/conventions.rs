@@ -7,6 +7,7 @@ use crate::meaning::{Limit, Packing, Stated, ValidRange};
 
 const CF_FACTORS: [&str; 2] = ["scale_factor", "add_offset"];
 const NWB_FACTORS: [&str; 2] = ["conversion", "offset"];
+pub const NWB_DATA: &str = "data";
 /// An array beside NWB's `data`, with a further gain for each channel.
 pub const NWB_CHANNEL_GAINS: &str = "channel_conversion";
 pub const FILL_VALUE: &str = "_FillValue";

@@ -14,7 +14,8 @@ const MAX_DEPTH: usize = 32;
 /// The files that a path names. One that exists as written is never a glob.
 pub fn files(path: &str, access: Access) -> Result<Vec<Location>> {
     let parse = |text| Location::parse(text, access.folder, access.options);
-    let literal = parse(path)?;
+    let literal =
+        parse(if Location::is_url(path) && !path.contains('?') { path.trim_end_matches('/') } else { path })?;
     // HTTP cannot list, and its `?` starts a query.
     let lists = !literal.is_remote() || !path.to_lowercase().starts_with("http");
     let Some(wildcard) = path.find(WILDCARDS).filter(|_| lists) else { return Ok(vec![literal]) };

@@ -43,6 +43,11 @@ pub trait Container: Send + Sync {
     /// names the cause.
     fn array(&self, name: &str) -> Result<Option<Array>>;
 
+    /// Where links give an array several paths: the one, ending in `own_name`, that it was made under.
+    fn home_of(&self, _name: &str, _own_name: &str) -> Result<Option<String>> {
+        Ok(None)
+    }
+
     /// The group that it lies in, if it is only a part of a hierarchy.
     fn parent(&self) -> Option<(Location, Box<dyn Container>)> {
         None

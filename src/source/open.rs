@@ -75,7 +75,11 @@ impl Opener {
             region: decl.region.clone(),
             credentials: decl.credentials,
             addressing: decl.addressing,
-            expects_gzip: decl.compression.as_deref() == Some(&Compression::Gzip),
+            coding: decl.compression.as_deref().map(|compression| match compression {
+                Compression::Gzip => "gzip",
+                Compression::Zlib => "deflate",
+                Compression::Zstd => "zstd",
+            }),
             ..RemoteOptions::default()
         };
         let format = decl.format.as_deref().copied().or(decl.dtype.as_ref().map(|_| Format::Raw));

@@ -83,7 +83,7 @@ impl Neighbours {
                 && array.dim_ids[0].zip(id).is_none_or(|(own, id)| own == id)
         };
         let mut is_out_of_step = false;
-        for found in self.named(dim) {
+        for found in self.named(dim, &self.origin.dataset) {
             let Some(found) = found?.filter(is_of_dim) else { continue };
             // It may have grown, with the array, since that was described.
             let own = found.0.array.grid.shape()[0];
@@ -101,14 +101,20 @@ impl Neighbours {
         Ok(None)
     }
 
-    /// The array of this name in the same group.
-    pub fn beside(&self, name: &str) -> Result<Option<(Member, Describe)>> {
-        self.named(name).nth(usize::from(self.origin.dataset.is_empty())).unwrap_or(Ok(None))
+    /// The array of this name in the same group, or else in the one where the array is called `own_name`.
+    pub fn beside(&self, name: &str, own_name: &str) -> Result<Option<(Member, Describe)>> {
+        let beside = |dataset: &str| {
+            self.named(name, dataset).nth(usize::from(dataset.is_empty())).unwrap_or(Ok(None))
+        };
+        if let Some(found) = beside(&self.origin.dataset)? {
+            return Ok(Some(found));
+        }
+        self.container.home_of(&self.origin.dataset, own_name)?.map_or(Ok(None), |home| beside(&home))
     }
 
-    /// What has this name in each group, from the array's own up.
-    fn named(&self, name: &str) -> impl Iterator<Item = Result<Option<(Member, Describe)>>> {
-        let Origin { file, dataset, opener, .. } = &self.origin;
+    /// What has this name in each group, from that of `dataset` up.
+    fn named(&self, name: &str, dataset: &str) -> impl Iterator<Item = Result<Option<(Member, Describe)>>> {
+        let Origin { file, opener, .. } = &self.origin;
         let look = move |container: &dyn Container, file: &Location, path: String| {
             let found = contain_panic(|| member(container, file, &path))?;
             Ok(found.map(|found| (found, opener.describer(Input::File(file.clone()), path, false))))

@@ -34,8 +34,16 @@ const FORMATS: &[Foreign] = &[
     foreign("HDF4", 0, &[b"\x0e\x03\x13\x01"], Body::Intricate),
     foreign("MATLAB 5", 0, &[b"MATLAB 5.0"], Body::Intricate),
     foreign("PNG", 0, &[b"\x89PNG"], Body::Intricate),
-    foreign("JPEG", 0, &[b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1", b"\xff\xd8\xff\xdb"], Body::Intricate),
+    foreign(
+        "JPEG",
+        0,
+        &[b"\xff\xd8\xff\xe0", b"\xff\xd8\xff\xe1", b"\xff\xd8\xff\xdb", b"\xff\xd8\xff\xee"],
+        Body::Intricate,
+    ),
     foreign("JPEG 2000", 0, &[b"\0\0\0\x0cjP  ", b"\xff\x4f\xff\x51"], Body::Intricate),
+    foreign("GIF", 0, &[b"GIF87a", b"GIF89a"], Body::Intricate),
+    foreign("RAR", 0, &[b"Rar!\x1a\x07"], Body::Intricate),
+    foreign("compress (.Z)", 0, &[b"\x1f\x9d\x90"], Body::Intricate),
     foreign("DICOM", 128, &[b"DICM"], Body::Intricate),
     foreign("CZI", 0, &[b"ZISRAWFILE"], Body::Intricate),
     foreign("FLAC", 0, &[b"fLaC"], Body::Intricate),
@@ -64,6 +72,9 @@ static MTSCOMP: Foreign = foreign("mtscomp (.cbin)", 0, &[], Body::Intricate);
 impl Foreign {
     /// `start` has the file's first bytes.
     pub fn of(file: &Location, start: &[u8]) -> Option<&'static Self> {
+        // A weather bulletin has a few lines of text before its message.
+        let message = start.windows(7).position(|text| text == b"\r\r\nGRIB" || text == b"\r\r\nBUFR");
+        let start = &start[message.map_or(0, |line_end| line_end + 3)..];
         let is_signed = |format: &&Self| {
             format
                 .signatures

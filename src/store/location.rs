@@ -15,8 +15,8 @@ pub struct RemoteOptions {
     pub region: Option<String>,
     pub addressing: Option<Addressing>,
     pub credentials: Option<Credentials>,
-    /// Whether its objects are decoded as gzip, so that a server may say that they are.
-    pub expects_gzip: bool,
+    /// The `Content-Encoding` that its objects are decoded from in any case, which a server may then name.
+    pub coding: Option<&'static str>,
     pub slots: Slots,
 }
 
@@ -55,11 +55,11 @@ impl Location {
         }
     }
 
-    /// As [`RemoteOptions::expects_gzip`], for this and what lies beneath it.
-    pub fn expecting_gzip(&self) -> Self {
+    /// As [`RemoteOptions::coding`], for this and what lies beneath it.
+    pub fn expecting(&self, coding: Option<&'static str>) -> Self {
         let mut location = self.clone();
         if let Self::Remote(remote) = &mut location {
-            remote.expects_gzip = true;
+            remote.coding = coding;
         }
         location
     }

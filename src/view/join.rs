@@ -77,7 +77,9 @@ impl<'a> Joining<'a> {
             joined.node = Node::join(axis, nodes, Sharing::Chunks);
         }
         // A part whose packing the config has left open keeps it open for the join.
-        let is_open = parts.iter().any(|(_, part)| part.unpack.is_none() && part.packed_by().is_some());
+        let is_open = parts.iter().any(|(_, part)| {
+            part.unpack.is_none() && (part.packed_by().is_some() || part.meaning.valid.value.is_some())
+        });
         let mut decided = parts.iter().filter_map(|(_, part)| part.unpack);
         joined.unpack =
             decided.next().map(|first| first && decided.all(|unpack| unpack)).filter(|_| !is_open);

@@ -12,7 +12,7 @@ use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::meaning::{Channels, Meaning, Stated};
 use crate::source::Neighbours;
-use crate::source::conventions::{ACTUAL_RANGE, NWB_CHANNEL_GAINS};
+use crate::source::conventions::{ACTUAL_RANGE, NWB_CHANNEL_GAINS, NWB_DATA};
 use crate::{Result, ensure, err};
 
 const MAX_CHANNELS: u64 = 1 << 16;
@@ -25,6 +25,11 @@ impl View {
         self.meaning.packed_by()
     }
 
+    /// Whether the config has said what is to become of its meaning.
+    pub fn is_unpack_set(&self) -> bool {
+        self.unpack.is_some()
+    }
+
     /// NWB keeps a further gain for each channel in an array beside the data.
     pub(super) fn read_channel_gains(&mut self, neighbours: &Neighbours, engine: &Arc<Engine>) {
         if !self.meaning.packing.as_ref().is_some_and(|packing| packing.is_gain) {
@@ -32,7 +37,9 @@ impl View {
         }
         let shape = self.shape().to_vec();
         let read = || {
-            let Some((member, describe)) = neighbours.beside(NWB_CHANNEL_GAINS)? else { return Ok(None) };
+            let Some((member, describe)) = neighbours.beside(NWB_CHANNEL_GAINS, NWB_DATA)? else {
+                return Ok(None);
+            };
             let axis = member.array.attributes.get("axis").and_then(|axis| axis.value.as_u64()).unwrap_or(1)
                 as usize;
             let (own_shape, element) = (member.array.grid.shape(), member.array.dtype.element);
@@ -120,13 +127,15 @@ impl View {
 
     /// An attribute whose meaning a conversion would lose.
     fn obstacle_to(&self, cast: &Cast, changes_values: bool) -> Option<&'static str> {
-        let Meaning { packing, markers, valid, .. } = &*self.meaning;
+        let Meaning { packing, markers, valid, lost_range, .. } = &*self.meaning;
         // An instrument's counts are the same counts in another type.
         let is_only_gain = packing.as_ref().is_some_and(|it| it.is_gain) && markers.value.is_empty();
         let packed_by =
             self.packed_by().filter(|_| changes_values || (cast.from != cast.to && !is_only_gain));
         let is_range_lost = valid.value.is_some() && cast.scale_and_shift.is_some() && cast.missing.is_none();
-        packed_by.or(valid.by.first().copied().filter(|_| is_range_lost))
+        packed_by
+            .or(valid.by.first().copied().filter(|_| is_range_lost))
+            .or(lost_range.filter(|_| changes_values))
     }
 
     /// Parts that were unpacked from different types all take the widest.
@@ -134,7 +143,8 @@ impl View {
         let mut parts = Vec::from_iter(parts);
         let is_real = |part: &&mut Self| part.node.element.is_float() || part.node.element.is_integer();
         if parts.iter().all(|part| part.unpack == Some(true) && is_real(part))
-            && parts.iter().any(|part| part.node.element.is_float())
+            && (parts.iter().any(|part| part.node.element.is_float())
+                || parts.iter().all(|part| part.node.element.size() < 8))
             && parts.iter().any(|part| part.node.element != parts[0].node.element)
         {
             for part in parts.iter_mut().filter(|part| part.node.element != Element::F64) {

@@ -213,6 +213,11 @@ def test_joins_go_by_what_coordinates_mean(tmp_path, arrayfs):
     assert join("concat", since(1400, "gregorian"), since(1500, "proleptic_gregorian"))[0] == 1
     code, warning = join("concat", since(1900, "gregorian"), since(2000, "proleptic_gregorian"))
     assert code == 0 and "gap from 1900-01-02" in warning and "::" not in warning
+    assert join("concat", ([1, 2], {"positive": "up"}), ([3, 4], {"positive": "down"}))[0] == 1
+    assert (
+        join("stack", ([0.1, 0.3], {"units": "degrees north"}), ([0.1, 0.1 * 3], {"units": "degree_N"}))[0]
+        == 0
+    )
     for second in ([1, 2], {"units": "Pa"}), ([1, 3], {"units": "hPa"}):
         code, message = join("stack", ([1, 2], {"units": "hPa"}), second)
         assert code == 1 and all(word in message for word in ("1.nc", "2.nc", '"t"', "check = false"))
@@ -306,6 +311,7 @@ def test_absent_dates_are_not_1970(tmp_path, arrayfs):
     [
         ("a.dat", b"II*\0", "TIFF"),
         ("a.dat", b"GRIB\0\0\0\2", "GRIB"),
+        ("a.dat", b"HTRA98 KWBC 010000\r\r\nGRIB", "GRIB"),
         ("a.hdf", b"\x0e\x03\x13\x01", "HDF4"),
         ("a.dat", gzip.compress(b"1234"), "gzip"),
         ("a.cbin", b"x\x9c", "cbin"),
@@ -316,3 +322,41 @@ def test_other_formats_are_never_raw(name, start, word, tmp_path, arrayfs):
     for raw in "", ", dtype = 'i2', shape = [-1]":
         message = refusal(arrayfs, f"path = '{name}'{raw}").splitlines()
         assert word in message[0] and not any("`dtype`" in line for line in message)
+
+
+def test_gains_are_found_through_links_and_outlast_a_reshape(tmp_path, arrayfs):
+    source = nwb(tmp_path / "a.h5", np.full((1, 3), 100, "i2"), [1.0, 2, 4], conversion=0.5)
+    with h5py.File(tmp_path / "a.h5", "a") as file:
+        file["s0"], file["s1"], file["s2"] = h5py.SoftLink("/e/data"), file["e/data"], h5py.SoftLink("s1")
+    assert (
+        read(arrayfs, "path = 'a.h5', dataset = 's*', concat = 0" + UNPACK).tolist() == [[50, 100, 200]] * 3
+    )
+    source = nwb(tmp_path / "a.h5", np.full((2, 3), 100, "i2"), [1.0, 2, 4], conversion=0.5)
+    assert "channel_conversion" in described(arrayfs, source, "reshape = [-1]")["packing"]["unknown"]
+    assert "unpack" in refusal(arrayfs, source, "reshape = [-1]\ndtype = 'f4'\nscale = 0.5")
+
+
+def test_a_valid_range_is_never_lost_in_silence(tmp_path, arrayfs):
+    for name, most in {"a.nc": 100, "b.nc": 150}.items():
+        variable(tmp_path / name, np.array([[5, 200]], "i2"), valid_range=np.array([0, most], "i2"))
+    joined, scale = "path = '*.nc', dataset = 'a', concat = 0", "dtype = 'f4'\nscale = 0.1"
+    assert read(arrayfs, joined).tolist() == [[5, 200]] * 2
+    assert "valid_range" in refusal(arrayfs, joined, scale)
+    for kind in "i4", "u1":
+        view = f"dtype = '{kind}'\nclamp = true\n[views.w]\nsource = 'v'\n{scale}"
+        assert "valid_range" in refusal(arrayfs, NETCDF, view)
+    assert "valid_range" in refusal(arrayfs, NETCDF, "files = ['v.img', 'v.hdr']")
+    assert described(arrayfs, NETCDF)["packing"] == {"valid": [0, 100], "missing": [-32767]}
+
+
+def test_a_box_is_whole_where_the_seam_is_inside_the_array(tmp_path, arrayfs):
+    along(tmp_path / "a.nc", "lon", (np.arange(0.0, 360, 90) + 180) % 360 - 180, units="degE")
+    assert read(arrayfs, NETCDF, "sel.lon = '-90..90'").tolist() == [3, 0, 1]
+    assert read(arrayfs, NETCDF, "sel.lon = '-180..180'").tolist() == [2, 3, 0, 1]
+
+
+def test_chunks_under_both_separators_are_an_error(tmp_path, arrayfs):
+    zarr.create_array(tmp_path / "a.zarr", data=np.ones((2, 2)), chunks=(1, 2), zarr_format=2)
+    (tmp_path / "a.zarr/1").mkdir()
+    (tmp_path / "a.zarr/1.0").rename(tmp_path / "a.zarr/1/0")
+    assert "both separators" in arrayfs.failure("cat", "a.zarr", "a.bin")

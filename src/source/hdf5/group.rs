@@ -31,18 +31,22 @@ pub struct Found {
     pub header: Header,
     /// The groups that lead to it, from the root down.
     pub groups: Vec<u64>,
+    /// Its path by hard links alone.
+    pub path: Vec<String>,
 }
 
 pub fn find(file: &File, path: &str) -> Result<Option<Found>> {
     let steps = |path: &str| -> Vec<String> {
         path.rsplit('/').filter(|step| !matches!(*step, "" | ".")).map(Into::into).collect()
     };
-    let root = || Header::read(file, file.root).map(|header| Found { header, groups: Vec::new() });
+    let root =
+        || Header::read(file, file.root).map(|header| Found { header, groups: Vec::new(), path: Vec::new() });
     let (mut found, mut remaining, mut soft_links) = (root()?, steps(path), 0);
     while let Some(name) = remaining.pop() {
         let Some(link) = links(file, &found.header, Some(&name))?.pop() else { return Ok(None) };
         match link.target {
             Target::Hard(address) => {
+                found.path.push(name);
                 found.groups.push(found.header.address);
                 found.header = Header::read(file, address)?;
             }

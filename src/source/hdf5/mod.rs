@@ -56,6 +56,18 @@ impl Container for Hdf5 {
         self.file.blame(contain_panic(|| self.matches(pattern)))
     }
 
+    fn home_of(&self, name: &str, own_name: &str) -> Result<Option<String>> {
+        let Some(found) = group::find(&self.file, name)? else { return Ok(None) };
+        if found.path.last().is_some_and(|last| last == own_name) {
+            return Ok(Some(found.path.join("/")));
+        }
+        let is_it = |path: &String| {
+            path.rsplit('/').next() == Some(own_name)
+                && matches!(group::find(&self.file, path), Ok(Some(other)) if other.header.address == found.header.address)
+        };
+        Ok(self.walk()?.into_iter().find(is_it))
+    }
+
     fn array(&self, name: &str) -> Result<Option<Array>> {
         self.file.blame(contain_panic(|| self.describe(name)).context(|| format!("dataset {name:?}")))
     }

@@ -7,7 +7,7 @@ use crate::codec::{Codec, Pipeline};
 use crate::error::ErrorKind;
 use crate::source::{Chunk, ChunkIndex};
 use crate::store::{Location, Store, changed};
-use crate::{Result, bail};
+use crate::{Result, bail, ensure};
 
 #[derive(Clone, Copy)]
 pub struct Keys {
@@ -71,13 +71,18 @@ impl Keys {
 impl Files {
     /// `codecs` are those of a whole file.
     pub fn new(store: &Store, folder: &Location, declared: Keys, rank: usize, codecs: &Pipeline) -> Self {
-        let is_gzip = matches!(codecs.0.last(), Some(Codec::Gzip { .. }));
-        let folder = if is_gzip { folder.expecting_gzip() } else { folder.clone() };
+        let folder = folder.expecting(match codecs.0.last() {
+            Some(Codec::Gzip { .. }) => Some("gzip"),
+            Some(Codec::Zstd { .. }) => Some("zstd"),
+            Some(Codec::Zlib { .. }) => Some("deflate"),
+            _ => None,
+        });
         let files = Self { store: store.unwatched(), folder, declared, proven: OnceLock::new() };
         // A write may come before any read, so a local folder is looked into at once.
         let holds = |keys: &Keys| store.holds_name(&files.folder, |name| keys.starts_with(name, rank));
-        [declared, declared.with_other_separator()]
+        [declared, Keys { is_prefixed: !declared.is_prefixed, ..declared }]
             .into_iter()
+            .flat_map(|keys| [keys, keys.with_other_separator()])
             .find(holds)
             .map(|keys| files.proven.set(keys));
         files
@@ -110,10 +115,20 @@ impl ChunkIndex for Files {
             self.proven.get_or_init(|| self.declared);
             return Ok(());
         }
-        let other = self.declared.with_other_separator();
-        if self.proven.get().is_none() && other.of(chunk) != self.declared.of(chunk) {
-            match self.store.stat(&self.folder.join(&other.of(chunk))) {
-                Ok(Some(file)) if !file.is_folder() => drop(self.proven.set(other)),
+        let (proven, own) = (self.proven.get(), self.location(chunk));
+        let other = proven.unwrap_or(&self.declared).with_other_separator();
+        let elsewhere = self.folder.join(&other.of(chunk));
+        // A second request for every absent chunk would be dear, so a store is asked only until it is proven.
+        if elsewhere != own && *tried == own && !(proven.is_some() && own.is_remote()) {
+            match self.store.stat(&elsewhere) {
+                Ok(Some(file)) if !file.is_folder() => {
+                    let keys = self.proven.get_or_init(|| other);
+                    ensure!(
+                        keys.separator == other.separator,
+                        "{} has chunks under both separators, such as {elsewhere}",
+                        self.folder
+                    );
+                }
                 Err(error) if self.folder.is_remote() && error.kind() != ErrorKind::Denied => {
                     return Err(error);
                 }

@@ -23,7 +23,7 @@ struct Page {
     #[serde(default)]
     common_prefixes: Vec<Name>,
     #[serde(default)]
-    is_truncated: bool,
+    is_truncated: String,
     next_continuation_token: Option<String>,
 }
 
@@ -59,7 +59,7 @@ pub async fn list(folder: &Remote, bucket: &Url) -> Result<Vec<Entry>> {
             );
         }
         let next = page.next_continuation_token.filter(|next| !next.is_empty());
-        if !page.is_truncated && next.is_none() {
+        if matches!(&*page.is_truncated.trim().to_lowercase(), "" | "false" | "0") && next.is_none() {
             return Ok(entries);
         }
         ensure!(

@@ -35,7 +35,7 @@ pub struct Remote {
     /// Percent-encoded, with a slash before each segment. It is empty at the top of the site.
     path: String,
     slots: Slots,
-    pub(super) expects_gzip: bool,
+    pub(super) coding: Option<&'static str>,
 }
 
 #[derive(PartialEq, Eq, Hash)]
@@ -66,7 +66,7 @@ impl Remote {
     }
 
     fn new(site: Site, path: String, options: &RemoteOptions) -> Self {
-        Self { site: Arc::new(site), path, slots: options.slots.clone(), expects_gzip: options.expects_gzip }
+        Self { site: Arc::new(site), path, slots: options.slots.clone(), coding: options.coding }
     }
 
     /// A key is taken as written, with no percent-decoding, as other S3 tools take it.

@@ -92,7 +92,7 @@ impl Transfer<'_> {
     }
 
     async fn receive(&mut self, mut reply: Response) -> Result<Sighting, Fault> {
-        check_encoding(&reply, self.remote.expects_gzip)?;
+        check_encoding(&reply, self.remote.coding)?;
         let whole = reply.status() == StatusCode::OK;
         let (sent, size) = match reply.content_length() {
             Some(size) if whole => (0..size, size),
@@ -171,18 +171,21 @@ impl Transfer<'_> {
 }
 
 /// Encoded bytes are not the file's, and their ranges cannot be decoded.
-fn check_encoding(reply: &Response, expects_gzip: bool) -> Result<()> {
+fn check_encoding(reply: &Response, expected: Option<&str>) -> Result<()> {
     let codings = header(reply, "content-encoding").unwrap_or_default().to_ascii_lowercase();
     // Uploaders leave all sorts of words there, such as `utf-8`, which change no byte.
-    let hides_bytes = |coding: &&str| match coding.trim_start_matches("x-") {
-        "gzip" => !expects_gzip,
-        coding => matches!(coding, "deflate" | "br" | "zstd" | "compress"),
+    let hides_bytes = |coding: &&str| {
+        matches!(*coding, "gzip" | "deflate" | "br" | "zstd" | "compress") && Some(*coding) != expected
     };
-    codings.split(',').map(str::trim).find(hides_bytes).map_or(Ok(()), |coding| {
-        let error =
-            err!("the server sends it with `Content-Encoding: {coding}`, so its bytes are not the file's");
-        Err(error.cure("store it as it is, or for raw data set `compression`"))
-    })
+    codings.split(',').map(|coding| coding.trim().trim_start_matches("x-")).find(hides_bytes).map_or(
+        Ok(()),
+        |coding| {
+            let error = err!(
+                "the server sends it with `Content-Encoding: {coding}`, so its bytes are not the file's"
+            );
+            Err(error.cure("store it as it is, or for raw data set `compression`"))
+        },
+    )
 }
 
 fn check_unwanted(bytes: u64) -> Result<()> {

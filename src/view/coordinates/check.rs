@@ -134,6 +134,17 @@ fn check_scales(axis: Axis, outlines: &Outlines) -> Result<()> {
         });
         return Err(refusal(name, first_name, err!("{axis} has {own}, against {other}")));
     }
+    let is_opposed = |Outline { scale, .. }: &Outline| {
+        scale.counts_down.zip(first.scale.counts_down).is_some_and(|(own, other)| own != other)
+            || scale.geographic.zip(first.scale.geographic).is_some_and(|(own, other)| own != other)
+    };
+    if let Some((name, _)) = others.iter().find(|(_, outline)| is_opposed(outline)) {
+        return Err(refusal(
+            name,
+            first_name,
+            err!("by its `units` or `positive`, {axis} points another way"),
+        ));
+    }
     let mut all = outlines.iter().filter_map(|(name, outline)| Some((name, outline.scale.units.as_deref()?)));
     let Some((first_name, first)) = all.next() else { return Ok(()) };
     all.find(|(_, units)| !are_same_units(units, first)).map_or(Ok(()), |(name, units)| {

@@ -158,11 +158,18 @@ impl Hits {
         Ok(Some(Self { on_circle: span.map(|_| on_circle), ..hits }))
     }
 
-    /// Longitudes that had to be turned run from west to east, and anything else is in stored order.
+    /// Longitudes that had to be turned, or that cross a seam, run from west to east. Anything else is
+    /// in stored order.
     fn into_stretches(self, is_range: bool) -> Vec<(Picks, i64)> {
         let as_stored = Picks::of_runs(&self.ranges);
-        let is_enough = if is_range { as_stored.count() == self.len } else { as_stored.count() > 0 };
-        let Some(mut all) = self.on_circle.filter(|_| !is_enough) else { return vec![(as_stored, 0)] };
+        let Some(mut all) = self.on_circle else { return vec![(as_stored, 0)] };
+        let stored = all.iter().map(|longitude| longitude.value - 360.0 * longitude.turns as f64);
+        let (rises, falls) = (stored.clone().is_sorted(), stored.rev().is_sorted());
+        let is_enough =
+            if is_range { as_stored.count() == self.len && (rises || falls) } else { as_stored.count() > 0 };
+        if is_enough {
+            return vec![(as_stored, 0)];
+        }
         all.sort_by(|a, b| a.value.total_cmp(&b.value));
         // Some grids repeat their first column at the end, and a box shows it once.
         all.dedup_by(|next, kept| {
@@ -172,7 +179,7 @@ impl Hits {
             }
             is_repeat
         });
-        if all.iter().all(|longitude| longitude.turns == 0) {
+        if falls && all.iter().all(|longitude| longitude.turns == 0) {
             all.sort_by_key(|longitude| longitude.index);
         }
         let stretch = |alike: &[Longitude]| {

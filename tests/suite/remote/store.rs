@@ -62,7 +62,7 @@ fn encoded_bytes_are_refused_unless_they_are_decoded() {
     for coding in ["gzip", "br", "X-GZIP"] {
         assert_mentions(&failure(stat(&server, coding)), &["Content-Encoding"]);
     }
-    assert!(store().stat(&at(&server.url).expecting_gzip().join("gzip")).unwrap().is_some());
+    assert!(store().stat(&at(&server.url).expecting(Some("gzip")).join("gzip")).unwrap().is_some());
 }
 
 #[test]
