@@ -199,4 +199,4 @@ def test_a_replaced_object_is_never_mixed_with_the_old(arrayfs, upload, s3, tmp_
         file.seek(-1, 2)
         with pytest.raises(OSError):
             file.read(1)
-    assert "changed" in (point / ".arrayfs/errors.log").read_text()
+    assert "replaced" in (point / ".arrayfs/errors.log").read_text()
