@@ -12,9 +12,9 @@ use crate::config::{At, Config, SourceDecl};
 use crate::engine::{Engine, Stream};
 use crate::error::{Context, ErrorKind};
 use crate::file::Published;
+use crate::resolve::{Parts, Surroundings, Value, resolve_source, resolve_view};
 use crate::source::Opener;
 use crate::store::{Charge, Dating, Store, Verdict, Watch};
-use crate::view::{Parts, Surroundings, Value, resolve_source, resolve_view};
 use crate::{Result, err, unique_number};
 
 pub struct Catalog {
@@ -149,7 +149,7 @@ impl Catalog {
         decl: &At<SourceDecl>,
         parts: &mut Option<Parts>,
         with_remote: bool,
-    ) -> Result<crate::view::Findings> {
+    ) -> Result<crate::resolve::Findings> {
         decl.with(|decl| {
             let parts = match parts {
                 Some(parts) => parts,

@@ -16,12 +16,14 @@ pub mod file;
 pub mod fuse;
 pub mod index;
 pub mod meaning;
+pub mod plan;
+pub mod resolve;
 pub mod source;
 pub mod stats;
 pub mod store;
 mod threads;
 pub mod tree;
-pub mod view;
+mod write;
 
 pub use error::{Error, Result};
 pub use tree::Tree;

@@ -3,7 +3,7 @@ use std::ops::Range;
 
 use arrayfs::engine::Stream;
 use arrayfs::file::Content;
-use arrayfs::view::{ChunkRun, chunk_runs};
+use arrayfs::plan::{ChunkRun, chunk_runs};
 use arrayfs::{Error, Result, Tree};
 use bytesize::ByteSize;
 

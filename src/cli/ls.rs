@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use arrayfs::config::Order;
 use arrayfs::file::{Kind, fortran_declaration};
+use arrayfs::resolve::Ends;
 use arrayfs::tree::ViewFile;
-use arrayfs::view::Ends;
 use arrayfs::{Error, Result, Tree};
 use bytesize::ByteSize;
 use serde::Serialize;

@@ -14,7 +14,7 @@ use super::window::Window;
 use crate::Result;
 use crate::change::{Receipt, Timeline};
 use crate::clock::Moment;
-use crate::view::{Load, TileId};
+use crate::plan::{Load, TileId};
 
 /// A window used this recently may have a request on its way, and yields to nothing.
 const IN_USE: Duration = Duration::from_millis(20);

@@ -9,7 +9,7 @@ use super::copy::{Target, copy};
 use crate::Result;
 use crate::dtype::Conversion;
 use crate::index::nest::Nest;
-use crate::view::Transfer;
+use crate::plan::Transfer;
 
 const BLOCK_ELEMENTS: usize = 8192;
 /// A block keeps this much of the loop that is fastest in the source, so that it can be transposed.

@@ -24,9 +24,9 @@ use crate::change::Receipt;
 use crate::clock::Moment;
 use crate::error::{Context, contain_panic};
 use crate::index::nest::Nest;
+use crate::plan::{BYTES_PER_ENTRY, Cut, Leaf, Load, Node, Plan, Transfer};
 use crate::source::Chunk;
 use crate::threads::{Pool, map_stamps};
-use crate::view::{BYTES_PER_ENTRY, Cut, Leaf, Load, Node, Plan, Transfer};
 
 const MAX_TASK_ROOM: u64 = 64 << 20;
 /// A window may be this large however little room its scratch leaves.

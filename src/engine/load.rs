@@ -9,9 +9,9 @@ use super::memory::Buffer;
 use crate::change::{Located, Receipt};
 use crate::clock::Moment;
 use crate::index::nest::Nest;
+use crate::plan::{Leaf, Load, Transfer};
 use crate::source::Chunk;
 use crate::store::{Object, Part, Sighting, changed};
-use crate::view::{Leaf, Load, Transfer};
 use crate::{Error, Result, ensure};
 
 /// Reading through a gap this wide costs less than another request.

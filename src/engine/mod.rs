@@ -35,9 +35,9 @@ use self::scan::Scans;
 pub use self::window::{Segment, Segments};
 pub use self::write::Written;
 use crate::change::{Timeline, retrying};
+use crate::plan::Node;
 use crate::store::{LARGE_READS, Shared};
 use crate::threads::{Gate, Pool};
-use crate::view::Node;
 use crate::{Result, unique_number};
 
 const LARGE_READ_BYTES: u64 = 32 << 10;

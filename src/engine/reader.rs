@@ -15,8 +15,8 @@ use super::{Engine, Stream, task};
 use crate::Result;
 use crate::change::retrying;
 use crate::error::ErrorKind;
+use crate::plan::{Load, TileId};
 use crate::threads::Place;
-use crate::view::{Load, TileId};
 
 /// A window that may be any size is about this large, so that it is read while still in the
 /// processor's cache, or smaller where that would take more than `WINDOW_COST` of decoding.

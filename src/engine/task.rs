@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use super::memory::Memory;
-use crate::view::{Load, Plan};
+use crate::plan::{Load, Plan};
 
 /// Small tiles are grouped until they make this much, so that their reads can be merged.
 const LOCAL_TASK_BYTES: u64 = 256 << 10;

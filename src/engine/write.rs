@@ -15,10 +15,10 @@ use crate::change::{Located, retrying};
 use crate::error::{Context, contain_panic};
 use crate::index::chunker::Frame;
 use crate::index::nest::Nest;
+use crate::plan::{Cut, Load, Plan, Transfer};
 use crate::source::Chunk;
 use crate::store::{Link, sync_folder};
 use crate::threads::map_in_parallel;
-use crate::view::{Cut, Load, Plan, Transfer};
 use crate::{Error, Result, bail};
 
 /// Writers spend much of their time waiting for the disk, so there are more of them than may encode.

@@ -5,7 +5,7 @@ use crate::config::Order;
 use crate::coordinates::Geographic;
 use crate::dtype::{Element, Number};
 use crate::meaning::Meaning;
-use crate::view::View;
+use crate::resolve::View;
 use crate::{Result, bail, err};
 
 const MAX_PACKED_BANDS: u64 = 1 << 20;

@@ -8,7 +8,8 @@ use serde_json::{Map, Value};
 use super::Item;
 use crate::config::Order;
 use crate::dtype::Number;
-use crate::view::{Chunking, Ends, View};
+use crate::plan::Chunking;
+use crate::resolve::{Ends, View};
 use crate::{Error, Result};
 
 #[derive(Serialize)]

@@ -11,7 +11,8 @@ use crate::error::Context;
 use crate::index::checked_len;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::run::edges_of;
-use crate::view::{Node, Sharing, Surroundings, Value, View};
+use crate::plan::{Node, Sharing};
+use crate::resolve::{Surroundings, Value, View};
 use crate::{Result, bail, err};
 
 pub struct Published {

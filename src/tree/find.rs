@@ -11,7 +11,7 @@ use crate::catalog::Resolved;
 use crate::config::suggest;
 use crate::error::{Context, ErrorKind};
 use crate::file::{Content, Kind, Published};
-use crate::view::Value;
+use crate::resolve::Value;
 use crate::{Error, Result, err, hash_of};
 
 /// Something that exists, before the work of making its header.

@@ -3,12 +3,10 @@
 mod find;
 mod inodes;
 mod layout;
-mod overlay;
-mod ranges;
 mod status;
 mod version;
 mod writable;
-mod writer;
+mod writing;
 
 use std::ops::Range;
 use std::path::PathBuf;
@@ -16,7 +14,6 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
-use parking_lot::Mutex;
 
 pub use self::find::{EntryKind, Listing};
 pub use self::inodes::{Attributes, BY_NUMBER, Caching, Handle, Inodes, Kind, OPEN_FOR_WRITING, ROOT};
@@ -50,8 +47,6 @@ pub struct Tree {
     tracers: Gate,
     /// The whole budget, of which the engine has what is not set aside for writing.
     memory: u64,
-    /// Held by the one commit at a time, since views may share chunks and files.
-    commits: Mutex<()>,
     pub errors: ErrorLog,
     pub opened: SystemTime,
     /// The size of all the listed views.
@@ -96,7 +91,7 @@ impl Tree {
             listed.push((name.clone(), files));
         }
         root.add_links(config)?;
-        let writable = writable::writable_views(&catalog, memory)?;
+        let writable = writable::writable_views(&catalog, &engine, memory)?;
         for (name, files) in listed.iter().filter(|(name, _)| writable.contains_key(name)) {
             if !files.first().is_some_and(|first| first.kind.has_elements()) {
                 let error =
@@ -112,7 +107,6 @@ impl Tree {
             writable,
             tracers: Gate::new(cores().min(4)),
             memory,
-            commits: Mutex::default(),
             errors: ErrorLog::default(),
             opened: SystemTime::now(),
             bytes_at_opening,
@@ -165,7 +159,7 @@ impl Tree {
     /// read on this thread: it holds memory that a read may wait for.
     pub fn read(&self, file: &File, range: Range<u64>) -> Result<Segments> {
         let read = file.content.assemble(range, |stream, bytes| match &file.writer {
-            Some(writer) => writer.read(self, bytes),
+            Some(writer) => writer.read(bytes),
             None => self.engine.read(stream, bytes),
         })?;
         self.engine.shared().stats.bytes_served.add(read.size());

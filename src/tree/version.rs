@@ -6,13 +6,13 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::Tree;
-use super::writer::Writer;
 use crate::catalog::Resolved;
 use crate::change::{Contents, Scope, Tracked, sweep};
 use crate::clock::Moment;
 use crate::error::ErrorKind;
 use crate::file::Content;
-use crate::view::Footing;
+use crate::plan::Footing;
+use crate::write::Writer;
 use crate::{Error, Result, err, hash_of};
 
 /// A file of no more local arrays than this looks at their metadata at every `open`.

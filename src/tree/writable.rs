@@ -7,21 +7,21 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
-use super::writer::{Pending, Writer};
 use super::{File, Tree};
 use crate::catalog::{Catalog, Resolved};
 use crate::change::FRESH_AT_OPEN;
 use crate::config::{Config, Writable};
-use crate::engine::Stream;
+use crate::engine::{Engine, Stream};
 use crate::error::ErrorKind;
 use crate::store::Location;
-use crate::view::check_writable;
+use crate::write::{Committer, Pending, Writer, check_writable};
 use crate::{Error, Result};
 
 /// By their names.
 pub type WritableViews = BTreeMap<String, WritableView>;
 
 pub struct WritableView {
+    committer: Arc<Committer>,
     /// Where what is written goes, if not to the source.
     scratch_folder: Option<PathBuf>,
     /// The most that may wait to be committed.
@@ -46,7 +46,8 @@ fn writing_through(config: &Config) -> impl Iterator<Item = &String> {
 }
 
 /// Each writable view, once it is known that they can be written.
-pub fn writable_views(catalog: &Catalog, memory: u64) -> Result<WritableViews> {
+pub fn writable_views(catalog: &Catalog, engine: &Arc<Engine>, memory: u64) -> Result<WritableViews> {
+    let committer = Committer::new(engine);
     let (config, mut views) = (&catalog.config, BTreeMap::new());
     // Half is for the overlays, and half for the copy from which a commit is made.
     let limit = (reserved_memory(config, memory) / 2 / writing_through(config).count().max(1) as u64).max(1);
@@ -61,8 +62,13 @@ pub fn writable_views(catalog: &Catalog, memory: u64) -> Result<WritableViews> {
             }
             (Writable::Scratch(_), None) => (Some(std::env::temp_dir()), writable.place()),
         };
-        let view =
-            WritableView { scratch_folder, limit, writers: Mutex::default(), last_written: Mutex::default() };
+        let view = WritableView {
+            committer: committer.clone(),
+            scratch_folder,
+            limit,
+            writers: Mutex::default(),
+            last_written: Mutex::default(),
+        };
         place.with(|()| view.writer(name, &*catalog.get(name, Duration::MAX)?))?;
         views.insert(name.clone(), view);
     }
@@ -125,7 +131,14 @@ impl WritableView {
         }
         Ok(Some(
             writers
-                .push_mut(Arc::new(Writer::new(name, view.generation, stream, pending, self.limit)))
+                .push_mut(Arc::new(Writer::new(
+                    &self.committer,
+                    name,
+                    view.generation,
+                    stream,
+                    pending,
+                    self.limit,
+                )))
                 .clone(),
         ))
     }
@@ -156,18 +169,16 @@ impl Tree {
             for other in view.writers().iter().filter(|other| other.generation != writer.generation) {
                 // What was meant for a source that has been replaced can land nowhere.
                 let is_harmless = |error: &Error| error.kind() == ErrorKind::Stale;
-                other
-                    .commit_all(self)
-                    .or_else(|error| if is_harmless(&error) { Ok(()) } else { Err(error) })?;
+                other.commit_all().or_else(|error| if is_harmless(&error) { Ok(()) } else { Err(error) })?;
             }
             *last_written = writer.generation;
         }
-        writer.write(self, at, data)
+        writer.write(at, data)
     }
 
     /// Tries every view, even after one has failed.
     pub fn flush_all(&self) -> Result<()> {
-        self.writers().map(|writer| writer.flush(self, 0..u64::MAX)).fold(Ok(()), Result::and)
+        self.writers().map(|writer| writer.flush(0..u64::MAX)).fold(Ok(()), Result::and)
     }
 
     pub fn is_writable(&self) -> bool {

@@ -8,9 +8,9 @@ use std::path::Path;
 use arrayfs::change::Tracked;
 use arrayfs::engine::{Engine, Stream};
 use arrayfs::index::grid::Grid;
+use arrayfs::plan::{Leaf, Node};
 use arrayfs::source::{Array, Chunk, ChunkIndex};
 use arrayfs::store::{Location, Store};
-use arrayfs::view::{Leaf, Node};
 
 use crate::reading::{PAGE, WAYS, Way, errno};
 use crate::support::*;

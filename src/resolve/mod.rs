@@ -1,43 +1,28 @@
-//! From declarations to trees of nodes, and from a range of a view to pieces of chunks.
+//! From declarations to trees of nodes: sources, selections, joins, coordinates and packing.
 
-mod band;
-mod chunking;
 mod coordinates;
-mod footing;
 mod index_file;
 mod join;
-mod leaf;
-mod node;
 mod packing;
 mod parts;
-mod plan;
-mod reach;
-mod runs;
 mod select;
 mod sources;
 mod steps;
-mod writable;
 
 use std::sync::Arc;
 
-pub use self::chunking::Chunking;
 use self::coordinates::Coordinates;
 pub use self::coordinates::{Ends, Spacing};
-pub use self::footing::Footing;
-pub use self::leaf::Leaf;
-pub use self::node::{Node, Sharing, Step};
 pub use self::parts::{Findings, Parts};
-pub use self::plan::{BYTES_PER_ENTRY, Cut, Load, Plan, TileId, Transfer};
-pub use self::runs::{ChunkRun, chunk_runs};
 pub use self::sources::resolve_source;
 pub use self::steps::resolve_view;
-pub use self::writable::check_writable;
 use crate::config::{AxisName, suggest};
 use crate::dtype::Element;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::slice::Axis;
 use crate::index::{c_strides, checked_len};
 use crate::meaning::Meaning;
+use crate::plan::Node;
 use crate::source::{Attributes, conventions};
 use crate::store::{Charge, Store};
 use crate::{Result, ensure, err};

@@ -7,11 +7,12 @@ use bytesize::ByteSize;
 use parking_lot::Mutex;
 
 use super::coordinates::{Dimension, StoredAxes};
-use super::{Leaf, Node, Surroundings, View};
+use super::{Surroundings, View};
 use crate::change::Tracked;
 use crate::engine::Engine;
 use crate::error::Context;
 use crate::index::slice::Axis;
+use crate::plan::{Leaf, Node};
 use crate::source::{Attribute, Attributes, Input, Member, Opened, Opener, Placement, Visit};
 use crate::store::{Charge, Dating, Verdict, Watch};
 use crate::threads::{map_in_parallel, map_stamps, openers};

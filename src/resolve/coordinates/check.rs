@@ -6,7 +6,7 @@ use super::Coordinates;
 use crate::coordinates::Outline;
 use crate::index::slice::Axis;
 use crate::meaning::are_same_units;
-use crate::view::View;
+use crate::resolve::View;
 use crate::{Error, Result, err};
 
 const CURE: &str = "set `check = false` to join them regardless";

@@ -3,8 +3,6 @@
 use std::sync::Arc;
 
 use super::coordinates::JoinCheck;
-use super::node::{Node, Sharing};
-use super::plan::{Cut, Plan};
 use super::{View, axis_number};
 use crate::config::{At, AxisName};
 use crate::index::checked_len;
@@ -12,6 +10,8 @@ use crate::index::mapping::Take;
 use crate::index::picks::Picks;
 use crate::index::run::{Run, cell_between, edges_of};
 use crate::meaning::Meaning;
+use crate::plan::{Cut, Plan};
+use crate::plan::{Node, Sharing};
 use crate::{Result, bail, ensure, err};
 
 /// Enough of a join to plan for telling whether its parts share chunks.

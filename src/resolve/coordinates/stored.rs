@@ -13,8 +13,8 @@ use crate::engine::{Engine, Stream};
 use crate::error::{Context, ErrorKind};
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
+use crate::resolve::View;
 use crate::source::{Describe, Member, Neighbours, Origin};
-use crate::view::View;
 
 const REMEMBERED_COORDINATES: usize = 256;
 

@@ -6,12 +6,11 @@ use std::sync::Arc;
 
 use bytesize::ByteSize;
 
-use super::plan::{Reach, reaches};
-use super::{Leaf, Node};
 use crate::dtype::Conversion;
 use crate::error::Context;
 use crate::index::overlap::find_overlap;
 use crate::index::selection::{Allowance, Selection};
+use crate::plan::{Leaf, Node, Reach, reaches};
 use crate::source::Chunk;
 use crate::store::{FileId, check_chunks_are_apart};
 use crate::{Error, Result, bail, ensure, err};

@@ -15,9 +15,9 @@ type Wanted = Vec<Vec<Run>>;
 
 /// The numbers of each join's parts. A join that is not listed has all of them reached.
 #[derive(Default)]
-pub struct Reach(HashMap<*const Join, BTreeSet<usize>>);
+pub struct UsedParts(HashMap<*const Join, BTreeSet<usize>>);
 
-impl Reach {
+impl UsedParts {
     pub fn of(node: &Node) -> Self {
         // A list and not recursion, since a tree may be deeper than the stack has room for.
         let (mut reach, mut runs) = (Self::default(), Allowance(MAX_RUNS));

@@ -5,7 +5,7 @@ use std::hash::BuildHasher;
 use serde::Serialize;
 
 use super::node::{Node, Sharing, Step};
-use super::reach::Reach;
+use super::used_parts::UsedParts;
 use crate::index::reshape;
 use crate::index::run::{Run, cell_between, row_of};
 use crate::index::selection::Allowance;
@@ -49,7 +49,7 @@ impl Chunking {
     }
 
     fn following_source(node: &Node) -> Option<Self> {
-        let (mut chunking, mut stored, reach) = (Self::default(), false, Reach::of(node));
+        let (mut chunking, mut stored, reach) = (Self::default(), false, UsedParts::of(node));
         for (axis, &len) in node.shape.iter().enumerate() {
             let (mut runs, mut index, mut last_chunk, mut visits) =
                 (Vec::new(), 0, None, Allowance(MAX_VISITS));
@@ -86,7 +86,7 @@ impl Chunking {
 
 impl Node {
     /// `None` where the axis no longer follows one of the source's, or takes too many visits to follow.
-    fn stay(&self, axis: usize, indices: Run, reach: &Reach, visits: &mut Allowance) -> Option<Stay> {
+    fn stay(&self, axis: usize, indices: Run, reach: &UsedParts, visits: &mut Allowance) -> Option<Stay> {
         visits.spend(1).ok()?;
         let on_new_axis = Some(Stay { chunk: 0, count: indices.count, stored: false });
         match &self.step {

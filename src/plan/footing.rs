@@ -5,7 +5,7 @@ use std::hash::{BuildHasher, Hash, Hasher};
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::plan::{Reach, reaches};
+use super::planner::{Reach, reaches};
 use super::{Leaf, Node, Step};
 use crate::change::{Scope, Tracked};
 use crate::index::MAX_AXES;

@@ -1,4 +1,4 @@
-//! Writing to a view's first file. Writes gather in an overlay, which reads of that file consult,
+//! Writing to a view's stream. Writes gather in an overlay, which reads through the writer consult,
 //! until they are committed to the source or, for scratch, until the mount ends.
 //!
 //! A writer belongs to one generation of its view, so what it accepts is saved to the elements that
@@ -14,10 +14,8 @@ use parking_lot::{Mutex, MutexGuard, RwLock};
 
 use super::overlay::Overlay;
 use super::ranges::Ranges;
-use super::{File, Tree};
-use crate::engine::{Segments, Stream, Written};
+use crate::engine::{Engine, Segments, Stream, Written};
 use crate::error::{Context, ErrorKind};
-use crate::file::Span;
 use crate::{Result, err};
 
 /// Finished bands are committed once they make this much for each thread.
@@ -28,7 +26,21 @@ const BATCHES_AHEAD: u64 = 6;
 /// The right to commit, which one thread has at a time.
 type Turn<'a> = MutexGuard<'a, ()>;
 
+/// What the writers of one mount share.
+pub struct Committer {
+    engine: Arc<Engine>,
+    /// Held by the one commit at a time, since views may share chunks and files.
+    turn: Mutex<()>,
+}
+
+impl Committer {
+    pub fn new(engine: &Arc<Engine>) -> Arc<Self> {
+        Arc::new(Self { engine: engine.clone(), turn: Mutex::default() })
+    }
+}
+
 pub struct Writer {
+    committer: Arc<Committer>,
     pub view: String,
     pub generation: u64,
     pub stream: Arc<Stream>,
@@ -82,8 +94,16 @@ impl Pending {
 }
 
 impl Writer {
-    pub fn new(view: &str, generation: u64, stream: &Arc<Stream>, pending: Arc<Pending>, limit: u64) -> Self {
+    pub fn new(
+        committer: &Arc<Committer>,
+        view: &str,
+        generation: u64,
+        stream: &Arc<Stream>,
+        pending: Arc<Pending>,
+        limit: u64,
+    ) -> Self {
         Self {
+            committer: committer.clone(),
             view: view.into(),
             generation,
             stream: stream.clone(),
@@ -123,18 +143,18 @@ impl Writer {
         self.pending.bytes() > 0 || self.pending.lost.lock().total() > 0
     }
 
-    pub fn read(&self, tree: &Tree, bytes: Range<u64>) -> Result<Segments> {
+    pub fn read(&self, bytes: Range<u64>) -> Result<Segments> {
         let overlay = self.pending.overlay.read();
         if overlay.overlapping(bytes.clone()).next().is_none() {
-            return tree.engine.read(&self.stream, bytes);
+            return self.committer.engine.read(&self.stream, bytes);
         }
         let mut out = vec![0; (bytes.end - bytes.start) as usize];
-        self.read_over(tree, &overlay, bytes.start, &mut out)?;
+        self.read_over(&overlay, bytes.start, &mut out)?;
         Ok(Segments(vec![out.into()]))
     }
 
     /// One thread at a time may call it, since it makes room and then fills it.
-    pub fn write(&self, tree: &Tree, at: u64, data: &[u8]) -> Result<()> {
+    pub fn write(&self, at: u64, data: &[u8]) -> Result<()> {
         let overlay = &self.pending.overlay;
         self.pending.set_dirty(true);
         if self.is_scratch() {
@@ -143,11 +163,11 @@ impl Writer {
             let most = self.limit as usize;
             for (at, data) in (at..).step_by(most).zip(data.chunks(most)) {
                 let is_over = |limit| overlay.read().footprint() + data.len() as u64 > limit;
-                if is_over(self.limit.min(BATCHES_AHEAD * self.batch(tree))) {
-                    self.commit_finished_bands(tree, &tree.commits.lock(), at.saturating_sub(1))?;
+                if is_over(self.limit.min(BATCHES_AHEAD * self.batch())) {
+                    self.commit_finished_bands(&self.committer.turn.lock(), at.saturating_sub(1))?;
                 }
                 if is_over(self.limit) {
-                    self.commit_all(tree)?;
+                    self.commit_all()?;
                 }
                 overlay.write().write(at, data)?;
             }
@@ -156,15 +176,15 @@ impl Writer {
         Ok(())
     }
 
-    fn batch(&self, tree: &Tree) -> u64 {
-        (BATCH_BYTES * tree.engine.threads() as u64).min(self.limit / 4)
+    fn batch(&self) -> u64 {
+        (BATCH_BYTES * self.committer.engine.threads() as u64).min(self.limit / 4)
     }
 
     /// Commits the stretch that was written up to `at`, if it makes a batch. The band that it ends
     /// in stays behind, so that its chunks are encoded once.
-    fn commit_finished_bands(&self, tree: &Tree, turn: &Turn, at: u64) -> Result<()> {
+    fn commit_finished_bands(&self, turn: &Turn, at: u64) -> Result<()> {
         let stretch = self.pending.overlay.read().overlapping(at..at + 1).next();
-        let Some(written) = stretch.filter(|written| written.end - written.start >= self.batch(tree)) else {
+        let Some(written) = stretch.filter(|written| written.end - written.start >= self.batch()) else {
             return Ok(());
         };
         let (node, size) = (&self.stream.node, self.stream.element_size());
@@ -174,20 +194,33 @@ impl Writer {
         } else {
             written.end
         };
-        if finished > written.start { self.commit(tree, turn, written.start..finished) } else { Ok(()) }
+        if finished > written.start { self.commit(turn, written.start..finished) } else { Ok(()) }
     }
 
-    pub fn commit_all(&self, tree: &Tree) -> Result<()> {
+    /// Commits what a write that reached the byte `at` has finished, unless a commit is under way.
+    pub fn write_behind(&self, at: u64) -> Result<()> {
+        self.committer.turn.try_lock().map_or(Ok(()), |turn| self.commit_finished_bands(&turn, at))
+    }
+
+    pub fn note_lost(&self, bytes: Range<u64>) {
+        self.pending.lost.lock().add(bytes);
+    }
+
+    pub fn has_lost(&self, bytes: Range<u64>) -> bool {
+        self.pending.lost.lock().overlapping(bytes).next().is_some()
+    }
+
+    pub fn commit_all(&self) -> Result<()> {
         if self.is_scratch() || self.pending.bytes() == 0 {
             return Ok(());
         }
-        self.commit(tree, &tree.commits.lock(), 0..u64::MAX)
+        self.commit(&self.committer.turn.lock(), 0..u64::MAX)
     }
 
     /// Commits all that waits, and fails if anything that was written to `bytes` is not saved.
-    pub fn flush(&self, tree: &Tree, bytes: Range<u64>) -> Result<()> {
+    pub fn flush(&self, bytes: Range<u64>) -> Result<()> {
         self.pending.set_dirty(false);
-        let committed = self.commit_all(tree);
+        let committed = self.commit_all();
         if self.pending.overlay.read().overlapping(bytes.clone()).next().is_some() {
             committed?;
         }
@@ -201,10 +234,10 @@ impl Writer {
     }
 
     /// Saves what has been written within `bytes`. What cannot be saved stays, for the next try.
-    fn commit(&self, tree: &Tree, _: &Turn, mut bytes: Range<u64>) -> Result<()> {
+    fn commit(&self, _: &Turn, mut bytes: Range<u64>) -> Result<()> {
         let mut result = Ok(());
         while !bytes.is_empty() && self.pending.overlay.read().overlapping(bytes.clone()).next().is_some() {
-            let tried = self.commit_some(tree, &bytes);
+            let tried = self.commit_some(&bytes);
             let (end, saved) = tried.unwrap_or_else(|error| (bytes.end, Err(error)));
             (bytes.start, result) = (end, result.and(saved));
         }
@@ -214,7 +247,7 @@ impl Writer {
 
     /// Tries to save the start of `bytes`, and says where that ends and how it went. Writing goes
     /// on meanwhile, and what it touches stays in the overlay.
-    fn commit_some(&self, tree: &Tree, bytes: &Range<u64>) -> Result<(u64, Result<()>)> {
+    fn commit_some(&self, bytes: &Range<u64>) -> Result<(u64, Result<()>)> {
         let size = self.stream.element_size();
         let mut overlay = self.pending.overlay.write();
         let elements = |written: Range<u64>| {
@@ -227,25 +260,25 @@ impl Writer {
             touches
         });
         let len = |range: &Range<u64>| ((range.end - range.start) * size) as usize;
-        let mut data = tree.engine.staging(ranges.iter().map(len).sum())?;
+        let mut data = self.committer.engine.staging(ranges.iter().map(len).sum())?;
         let mut rest = &mut data[..];
         for range in &ranges {
             let out = rest.split_off_mut(..len(range)).unwrap_or_default();
-            self.read_over(tree, &overlay, range.start * size, out)?;
+            self.read_over(&overlay, range.start * size, out)?;
         }
         overlay.begin_commit();
         drop(overlay);
 
-        let written = tree.engine.write(&self.stream, &ranges, &data);
+        let written = self.committer.engine.write(&self.stream, &ranges, &data);
         let saved = saved_elements(&ranges, &written);
         let saved = saved.overlapping(0..u64::MAX).map(|elements| elements.start * size..elements.end * size);
         self.pending.overlay.write().end_commit(saved);
         Ok((written.end * size, written.error.map_or(Ok(()), Err)))
     }
 
-    fn read_over(&self, tree: &Tree, overlay: &Overlay, at: u64, out: &mut [u8]) -> Result<()> {
+    fn read_over(&self, overlay: &Overlay, at: u64, out: &mut [u8]) -> Result<()> {
         overlay.read(at, out, |gap, out| {
-            out.copy_from_slice(&tree.engine.read(&self.stream, gap)?.into_vec());
+            out.copy_from_slice(&self.committer.engine.read(&self.stream, gap)?.into_vec());
             Ok(())
         })
     }
@@ -265,66 +298,4 @@ fn saved_elements(ranges: &[Range<u64>], written: &Written) -> Ranges {
         place = places.end;
     }
     saved
-}
-
-impl Tree {
-    /// Writes as much of `data` as lies within the file, and says how much that is.
-    pub fn write(&self, file: &File, offset: u64, data: &[u8]) -> Result<usize> {
-        let writer = self.check_writable(file)?;
-        if offset >= file.size() && !data.is_empty() {
-            return Err(
-                err!("{} has a fixed size of {} bytes", file.path, file.size()).of_kind(ErrorKind::NoSpace)
-            );
-        }
-        let mut rest = data;
-        let spans = file.content.spans(offset..offset.saturating_add(data.len() as u64));
-        let spans: Vec<_> =
-            spans.map(|span| (rest.split_off(..span.size() as usize).unwrap_or_default(), span)).collect();
-        // Whole pages come back from a mapping, so a header may be written as long as it is unchanged.
-        if spans.iter().any(|(new, span)| matches!(span, Span::Fixed(old) if old != new)) {
-            return Err(
-                err!("the header and markers of {} cannot be changed", file.path).of_kind(ErrorKind::Fixed)
-            );
-        }
-        for (data, span) in spans {
-            if let Span::Elements(bytes) = span {
-                self.accept(writer, bytes.start, data)?;
-            }
-        }
-        Ok(data.len() - rest.len())
-    }
-
-    /// Commits what a write that ended at `offset` has finished, unless a commit is under way. Done
-    /// after the writer has had its answer, it overlaps the writing with the encoding.
-    pub fn write_behind(&self, file: &File, offset: u64) -> Result<()> {
-        let writer = file.writer.as_ref().filter(|_| file.writes_through());
-        match (writer, file.content.stream_bytes(offset.saturating_sub(1)..offset), self.commits.try_lock()) {
-            (Some(writer), Some(last), Some(turn)) => writer.commit_finished_bands(self, &turn, last.start),
-            _ => Ok(()),
-        }
-    }
-
-    /// Once this returns, what was written to the file is in its source.
-    pub fn flush(&self, file: &File) -> Result<()> {
-        file.written_bytes(0..file.size()).map_or(Ok(()), |(writer, bytes)| writer.flush(self, bytes))
-    }
-}
-
-impl File {
-    /// Notes that the kernel sent these bytes from a mapping, and that they were not accepted.
-    pub fn note_lost(&self, range: Range<u64>) {
-        if let Some((writer, bytes)) = self.written_bytes(range) {
-            writer.pending.lost.lock().add(bytes);
-        }
-    }
-
-    /// Whether the kernel's pages may hold what the file does not.
-    pub(super) fn has_lost_pages(&self) -> bool {
-        let bytes = self.written_bytes(0..self.size());
-        bytes.is_some_and(|(writer, bytes)| writer.pending.lost.lock().overlapping(bytes).next().is_some())
-    }
-
-    fn written_bytes(&self, range: Range<u64>) -> Option<(&Writer, Range<u64>)> {
-        Some((self.writer.as_ref()?, self.content.stream_bytes(range)?))
-    }
 }

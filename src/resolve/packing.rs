@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
+use super::View;
 use super::coordinates::Column;
-use super::{Node, Sharing, View};
 use crate::dtype::{Cast, Conversion, Element};
 use crate::engine::Engine;
 use crate::error::Context;
@@ -11,6 +11,7 @@ use crate::index::checked_len;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::meaning::{Channels, Meaning, Stated};
+use crate::plan::{Node, Sharing};
 use crate::source::Neighbours;
 use crate::source::conventions::{ACTUAL_RANGE, NWB_CHANNEL_GAINS, NWB_DATA};
 use crate::{Result, ensure, err};

@@ -12,7 +12,7 @@ use crate::index::mapping::Take;
 use crate::index::picks::Picks;
 use crate::index::run::edges_of;
 use crate::index::slice::Axis;
-use crate::view::View;
+use crate::resolve::View;
 use crate::{Error, Result, ensure, err};
 
 /// The indices whose coordinates are wanted, among `len`.
@@ -49,7 +49,7 @@ impl Found {
 
 impl View {
     /// Has an axis that a `sel` has been taken along show its longitudes as they were asked for.
-    pub(in crate::view) fn turn_longitudes(&mut self, axis: usize, found: &Found) {
+    pub(in crate::resolve) fn turn_longitudes(&mut self, axis: usize, found: &Found) {
         let is_turned = found.stretches.iter().any(|(_, turns)| *turns != 0);
         let Some(taken) = self.coordinates[axis].clone().filter(|_| is_turned) else { return };
         let edges = edges_of(found.stretches.iter().map(|(picks, _)| picks.count()));
@@ -59,7 +59,7 @@ impl View {
         Arc::make_mut(&mut self.coordinates)[axis] = Some(Coordinates::joined(stretches.collect()));
     }
 
-    pub(in crate::view) fn find_coordinates(&self, axis: usize, sel: &Sel) -> Result<Found> {
+    pub(in crate::resolve) fn find_coordinates(&self, axis: usize, sel: &Sel) -> Result<Found> {
         let (coordinates, axis) = (self.coordinates[axis].as_ref(), self.axis(axis));
         let text = match sel {
             Sel::Integer(integer) => integer.to_string(),
