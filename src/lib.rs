@@ -3,7 +3,6 @@
 #[cfg(not(all(target_os = "linux", target_endian = "little", target_pointer_width = "64")))]
 compile_error!("arrayfs needs 64-bit little-endian Linux");
 
-pub mod catalog;
 pub mod change;
 pub mod clock;
 pub mod codec;
@@ -15,6 +14,7 @@ pub mod error;
 pub mod file;
 pub mod fuse;
 pub mod index;
+mod machine;
 pub mod meaning;
 pub mod plan;
 pub mod resolve;

@@ -14,15 +14,13 @@ mod tracked;
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicI64, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
 pub use self::sweep::{Contents, Scope, sweep};
 pub use self::tracked::{Located, Receipt, Tracked};
-use crate::Result;
 use crate::clock::{Latest, Moment};
-use crate::error::ErrorKind;
 use crate::store::{Dating, Shared};
 
 /// For how long an `open` relies on a check. With the check's own time it stays under a second.
@@ -32,8 +30,6 @@ pub const FRESH_AT_LOOKUP: Duration = Duration::from_millis(400);
 /// Remote stamps cost a request each, so they are relied on for longer.
 const FRESH_IF_REMOTE: Duration = Duration::from_secs(55);
 
-/// How long a read is tried again while its source changes beneath it.
-const PATIENCE: Duration = Duration::from_secs(1);
 const MIN_LEDGER_BYTES: u64 = 8 << 20;
 
 /// When things last happened anywhere in a mount.
@@ -123,22 +119,5 @@ impl Timeline {
 
     fn return_ledger_room(&self, stamps: usize) {
         self.ledger_room.fetch_add(stamps as i64, Relaxed);
-    }
-}
-
-/// Tries again for as long as the source was only caught in the middle of a change.
-pub fn retrying<T>(mut attempt: impl FnMut() -> Result<T>) -> Result<T> {
-    let (mut first_failure, mut pause) = (None, Duration::ZERO);
-    loop {
-        match attempt() {
-            Err(error)
-                if error.kind() == ErrorKind::Changing
-                    && first_failure.get_or_insert_with(Instant::now).elapsed() < PATIENCE =>
-            {
-                std::thread::sleep(pause);
-                pause = (pause * 2).clamp(Duration::from_micros(100), Duration::from_millis(5));
-            }
-            result => return result,
-        }
     }
 }

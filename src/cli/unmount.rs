@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use arrayfs::config::{Config, ConfigText};
 use arrayfs::error::Context;
-use arrayfs::fuse::{MountPoint, State};
-use arrayfs::tree::{OPEN_FOR_WRITING, pid_namespace};
+use arrayfs::fuse::{MountPoint, OPEN_FOR_WRITING, State};
+use arrayfs::tree::pid_namespace;
 use arrayfs::{Error, Result, bail, err};
 use serde::Deserialize;
 

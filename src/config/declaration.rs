@@ -7,6 +7,7 @@ use serde::Deserialize;
 
 use super::value::*;
 use crate::index::hyperslab::SetOp;
+use crate::store::{Addressing, Credentials};
 
 /// How to mount.
 #[derive(Debug, Default, Deserialize, JsonSchema)]
@@ -195,20 +196,6 @@ pub enum Absent {
     #[default]
     Fill,
     Error,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Credentials {
-    Instance,
-    Anonymous,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum Addressing {
-    Path,
-    Virtual,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]

@@ -29,14 +29,13 @@ use self::cache::Cache;
 pub use self::cost::Cost;
 use self::fill::{Draft, Fill};
 use self::memory::Memory;
-pub use self::memory::available as available_memory;
 use self::reader::{Pacing, Reader, WINDOW_COST};
 use self::scan::Scans;
 pub use self::window::{Segment, Segments};
 pub use self::write::Written;
-use crate::change::{Timeline, retrying};
+use crate::change::Timeline;
 use crate::plan::Node;
-use crate::store::{LARGE_READS, Shared};
+use crate::store::{LARGE_READS, Shared, retrying};
 use crate::threads::{Gate, Pool};
 use crate::{Result, unique_number};
 

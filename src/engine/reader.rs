@@ -13,9 +13,9 @@ use super::scan::{DISORDER_BYTES, Trail};
 use super::window::{Segment, Segments, Window};
 use super::{Engine, Stream, task};
 use crate::Result;
-use crate::change::retrying;
 use crate::error::ErrorKind;
 use crate::plan::{Load, TileId};
+use crate::store::retrying;
 use crate::threads::Place;
 
 /// A window that may be any size is about this large, so that it is read while still in the

@@ -11,13 +11,13 @@ use super::fill::plan_entries;
 use super::load::{Loader, blame, needed};
 use super::memory::{Buffer, Memory};
 use super::{Engine, Stream};
-use crate::change::{Located, retrying};
+use crate::change::Located;
 use crate::error::{Context, contain_panic};
 use crate::index::chunker::Frame;
 use crate::index::nest::Nest;
 use crate::plan::{Cut, Load, Plan, Transfer};
 use crate::source::Chunk;
-use crate::store::{Link, sync_folder};
+use crate::store::{Link, retrying, sync_folder};
 use crate::threads::map_in_parallel;
 use crate::{Error, Result, bail};
 

@@ -5,15 +5,16 @@ mod fortran;
 mod json;
 mod npy;
 mod nrrd;
-mod published;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use self::fortran::Records;
 pub use self::fortran::declaration as fortran_declaration;
-pub use self::published::{Item, Published};
+use crate::config::{At, ViewDecl};
 use crate::engine::{Segments, Stream};
+use crate::error::Context;
+use crate::resolve::{Item, Published};
 use crate::{Result, ensure, err};
 
 /// Endings that promise a format which arrayfs does not write.
@@ -54,7 +55,30 @@ pub enum Span {
     Elements(Range<u64>),
 }
 
+/// Fails if a view has a `header`, and no file that it could go in.
+pub fn check_header_is_used(decl: &ViewDecl) -> Result<()> {
+    let (Some(header), Some(files)) = (&decl.header, &decl.files) else { return Ok(()) };
+    let is_not_raw = |path: &At<String>| Kind::of(path, true).is_ok_and(|kind| kind != Kind::Raw);
+    if !files.is_empty() && files.iter().all(is_not_raw) {
+        let error = err!("`header` goes before the elements of a raw file, and `files` lists none");
+        return Err(header.blame(error.cure("add one, such as a .bin, or remove `header`")));
+    }
+    Ok(())
+}
+
 impl Kind {
+    /// Fails unless every item can be made into a file of this kind.
+    pub fn check_fits(self, view: &Published) -> Result<()> {
+        let check = |number| view.item(number)?.map_or(Ok(()), |item| Content::new(self, &item).map(drop));
+        match self {
+            Self::Json => Ok(()),
+            // Only these refuse some shapes.
+            Self::Envi | Self::Nrrd if view.is_ragged() => (0..view.item_count().unwrap_or(0))
+                .try_for_each(|number| check(number).context(|| format!("item {number}"))),
+            _ => check(0),
+        }
+    }
+
     /// With `has_header`, the user has made the header that a foreign ending promises.
     pub fn of(path: &str, has_header: bool) -> Result<Self> {
         let ending =

@@ -8,11 +8,12 @@ use std::time::{Duration, Instant};
 use fuser::*;
 
 use super::END_COMMAND;
+use super::inodes::{BY_NUMBER, Kind};
 use super::linger::Linger;
 use super::server::{BLOCK_SIZE, Listed, Server, TTL};
 use crate::change::FRESH_AT_LOOKUP;
 use crate::threads::{Gate, Pool};
-use crate::tree::{BY_NUMBER, Kind, Listing, STATUS_FOLDER};
+use crate::tree::{Listing, STATUS_FOLDER};
 
 /// Threads for requests that would otherwise hold up the last thread that listens to the kernel.
 const WAITING_THREADS: usize = 256;

@@ -1,6 +1,7 @@
 //! The kernel's side of a mount: the only place that knows fuser and errno.
 
 mod adapter;
+mod inodes;
 mod linger;
 mod point;
 mod server;
@@ -13,11 +14,12 @@ use std::sync::Arc;
 use fuser::{MountOption, Session, SessionACL};
 
 use self::adapter::Adapter;
+pub use self::inodes::{Inodes, OPEN_FOR_WRITING};
 use self::linger::Linger;
 pub use self::point::{MountPoint, State};
 use self::server::Server;
 use crate::threads::cores;
-use crate::tree::{Inodes, Tree};
+use crate::tree::Tree;
 use crate::{Error, Result, err};
 
 const FILESYSTEM_NAME: &str = "arrayfs";

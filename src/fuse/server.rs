@@ -9,9 +9,10 @@ use std::time::Duration;
 use fuser::*;
 use parking_lot::RwLock;
 
+use super::inodes::{Attributes, Caching, Handle, Inodes, Kind};
 use crate::engine::Segments;
 use crate::error::{Context, ErrorKind, contain_panic};
-use crate::tree::{Attributes, Caching, EntryKind, File, Handle, Inodes, Kind, Listing, STATUS_FOLDER};
+use crate::tree::{EntryKind, File, Listing, STATUS_FOLDER};
 use crate::{Result, err};
 
 /// How long the kernel may trust a name or its attributes.

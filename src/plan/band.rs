@@ -7,11 +7,10 @@ use std::sync::{Arc, OnceLock};
 
 use super::leaf::Leaf;
 use super::node::{Node, Sharing, Step};
-use crate::index::c_strides;
 use crate::index::mapping::Mapping;
 use crate::index::picks::Picks;
-use crate::index::reshape;
 use crate::index::run::{Run, cell_between, row_of};
+use crate::index::{c_strides, reshape};
 
 /// Uncompressed data is worth reading in stretches of at least this many bytes.
 const PLAIN_STRETCH: u64 = 4 << 10;

@@ -10,8 +10,7 @@ use crate::index::mapping::Take;
 use crate::index::picks::Picks;
 use crate::index::run::{Run, cell_between, edges_of};
 use crate::meaning::Meaning;
-use crate::plan::{Cut, Plan};
-use crate::plan::{Node, Sharing};
+use crate::plan::{Cut, Node, Plan, Sharing};
 use crate::{Result, bail, ensure, err};
 
 /// Enough of a join to plan for telling whether its parts share chunks.

@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use super::conventions::MISSING_VALUE;
 use super::{Array, Container, Neighbours, Pattern, format, glob, raw};
-use crate::change::retrying;
 use crate::config::{Absent, Compression, Format, SourceDecl, listing, suggest};
 use crate::error::{Context, ErrorKind, contain_panic};
-use crate::store::{Location, RemoteOptions, Shared, Store, Watch};
+use crate::store::{Location, RemoteOptions, Shared, Store, Watch, retrying};
 use crate::{Error, Result, ensure, err, present_keys};
 
 /// Describes an array as its file is now.
@@ -277,7 +276,7 @@ pub struct Survey {
 
 pub fn survey(path: &str, folder: &Path) -> Result<Survey> {
     let (store, options) =
-        (Store::new(&Shared::new(crate::engine::available_memory() / 4)), RemoteOptions::default());
+        (Store::new(&Shared::new(crate::machine::available_memory() / 4)), RemoteOptions::default());
     let file = Location::parse(path, folder, &options)?;
     let container = contain_panic(|| {
         format::open(&file, None, Access { store: &store, folder, options: &options, allow: &[] })

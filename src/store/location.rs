@@ -3,10 +3,12 @@
 use std::fmt::{self, Display};
 use std::path::{Path, PathBuf};
 
+use schemars::JsonSchema;
+use serde::Deserialize;
+
 use super::Backend;
 use super::remote::{Remote, Slots};
 use crate::Result;
-use crate::config::{Addressing, Credentials};
 
 /// How one source reaches its stores.
 #[derive(Clone, Debug, Default)]
@@ -18,6 +20,20 @@ pub struct RemoteOptions {
     /// The `Content-Encoding` that its objects are decoded from in any case, which a server may then name.
     pub coding: Option<&'static str>,
     pub slots: Slots,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Credentials {
+    Instance,
+    Anonymous,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Addressing {
+    Path,
+    Virtual,
 }
 
 /// A path or a URL. It prints with no secret in it.

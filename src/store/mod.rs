@@ -1,6 +1,7 @@
 //! Byte ranges and change stamps, local or remote. It knows nothing of arrays.
 
 mod allow;
+mod changing;
 mod links;
 mod local;
 mod location;
@@ -17,8 +18,9 @@ mod writers;
 use std::sync::Arc;
 
 pub use self::allow::Allowed;
+pub use self::changing::{changed, retrying};
 pub use self::links::check_chunks_are_apart;
-pub use self::location::{Location, RemoteOptions};
+pub use self::location::{Addressing, Credentials, Location, RemoteOptions};
 pub use self::object::{Object, replaced};
 pub use self::remote::redact;
 pub use self::resident::{Charge, Resident};
@@ -26,10 +28,10 @@ pub use self::shared::Shared;
 pub use self::stamp::{Doubt, Fingerprint, Sighting, Stamp, Verdict};
 pub use self::watch::{Dating, Observation, Watch};
 pub use self::write::{FileId, Link, LockedFile, LockedName, Replacement, sync_folder};
-use crate::error::{Context, ErrorKind};
+use crate::error::Context;
 use crate::stats::Stats;
 use crate::threads::{Gate, Pool};
-use crate::{Error, Result, ensure, err};
+use crate::{Result, ensure};
 
 /// Reads of a view that may each gather a copy of their bytes at once.
 pub const LARGE_READS: usize = 12;
@@ -193,8 +195,4 @@ impl Store {
         }
         Some(Object::new(self, location, sighting?))
     }
-}
-
-pub fn changed() -> Error {
-    err!("it changed while it was being read").of_kind(ErrorKind::Changing)
 }

@@ -3,15 +3,15 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::catalog::Resolved;
 use super::layout::ViewFile;
 use super::layout::{Folder, ITEM, Listed};
 use super::version::Freshness;
 use super::{Entry, Tree};
-use crate::catalog::Resolved;
 use crate::config::suggest;
 use crate::error::{Context, ErrorKind};
-use crate::file::{Content, Kind, Published};
-use crate::resolve::Value;
+use crate::file::{Content, Kind};
+use crate::resolve::{Published, Value};
 use crate::{Error, Result, err, hash_of};
 
 /// Something that exists, before the work of making its header.

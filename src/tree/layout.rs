@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use crate::config::{At, Config};
 use crate::dtype::Element;
-use crate::file::{Kind, Published};
+use crate::file::Kind;
+use crate::resolve::Published;
 use crate::store::Location;
 use crate::{Result, bail, ensure, err};
 
@@ -91,7 +92,7 @@ impl Folder {
                     file.kind != Kind::Envi || paths.iter().any(|raw| is_described_by(raw, path)),
                     "{path:?} describes the raw file of the same stem, and `files` lists none"
                 );
-                published.check_makes(file.kind)?;
+                file.kind.check_fits(published)?;
                 self.add(path, Listed::File(file.clone()), Some(name))?;
                 Ok(file)
             })

@@ -1,7 +1,7 @@
 //! The files of a config, by path. It is all of a mount but the kernel.
 
+mod catalog;
 mod find;
-mod inodes;
 mod layout;
 mod status;
 mod version;
@@ -15,8 +15,8 @@ use std::time::{Duration, SystemTime};
 
 use bytesize::ByteSize;
 
+use self::catalog::{Catalog, Resolved};
 pub use self::find::{EntryKind, Listing};
-pub use self::inodes::{Attributes, BY_NUMBER, Caching, Handle, Inodes, Kind, OPEN_FOR_WRITING, ROOT};
 use self::layout::Folder;
 pub use self::layout::{STATUS_FOLDER, Status, ViewFile};
 use self::status::ErrorLog;
@@ -24,11 +24,11 @@ pub use self::status::pid_namespace;
 pub use self::version::File;
 use self::version::Freshness;
 use self::writable::WritableViews;
-use crate::catalog::{Catalog, Resolved};
 use crate::change::FRESH_AT_OPEN;
 use crate::config::Config;
-use crate::engine::{Engine, Segments, available_memory};
+use crate::engine::{Engine, Segments};
 use crate::error::Context;
+use crate::machine::available_memory;
 use crate::threads::{Gate, cores};
 use crate::{Result, ensure, err};
 
@@ -122,13 +122,18 @@ impl Tree {
         self.catalog.get(name, age)
     }
 
+    /// The one spelling that all the paths which lead to the same thing have in common.
+    pub(crate) fn usual_path(&self, path: &str) -> Result<String> {
+        Ok(self.find(path, Duration::MAX)?.path)
+    }
+
     /// What is at `path`, as it was at most `age` ago.
     pub fn entry(&self, path: &str, age: Duration) -> Result<Entry> {
         Ok(self.named_entry(path, age)?.1)
     }
 
-    /// The same, with the one spelling that all the paths which lead to it have in common.
-    fn named_entry(&self, path: &str, age: Duration) -> Result<(String, Entry)> {
+    /// The same, with its [usual path](Self::usual_path).
+    pub(crate) fn named_entry(&self, path: &str, age: Duration) -> Result<(String, Entry)> {
         self.follow(path, Freshness { age, is_for_reading: false })
     }
 

@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use super::Tree;
-use crate::catalog::Resolved;
+use super::catalog::Resolved;
 use crate::change::{Contents, Scope, Tracked, sweep};
 use crate::clock::Moment;
 use crate::error::ErrorKind;
@@ -24,9 +24,9 @@ pub struct File {
     pub path: String,
     pub content: Content,
     /// The same for two files just if all that is.
-    pub(super) version: u64,
+    pub(crate) version: u64,
     /// When it was found: what had been read of it before this was out of date.
-    pub(super) outdated: Moment,
+    pub(crate) outdated: Moment,
     /// Whether one of its arrays had been replaced by then.
     pub(super) is_retired: bool,
     layout_modified: SystemTime,
@@ -124,7 +124,7 @@ impl Tree {
 }
 
 impl File {
-    pub(super) fn of_bytes(path: &str, bytes: Vec<u8>) -> Arc<Self> {
+    pub(crate) fn of_bytes(path: &str, bytes: Vec<u8>) -> Arc<Self> {
         let now = SystemTime::now();
         Arc::new(Self {
             path: path.into(),
@@ -147,7 +147,7 @@ impl File {
         self.layout_modified.max(self.values_modified())
     }
 
-    pub(super) fn values_modified(&self) -> SystemTime {
+    pub(crate) fn values_modified(&self) -> SystemTime {
         self.writer.iter().map(|writer| writer.modified()).fold(self.values_modified, SystemTime::max)
     }
 

@@ -7,8 +7,8 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 
+use super::catalog::{Catalog, Resolved};
 use super::{File, Tree};
-use crate::catalog::{Catalog, Resolved};
 use crate::change::FRESH_AT_OPEN;
 use crate::config::{Config, Writable};
 use crate::engine::{Engine, Stream};

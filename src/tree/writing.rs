@@ -58,7 +58,7 @@ impl File {
     }
 
     /// Whether the kernel's pages may hold what the file does not.
-    pub(super) fn has_lost_pages(&self) -> bool {
+    pub(crate) fn has_lost_pages(&self) -> bool {
         let bytes = self.written_bytes(0..self.size());
         bytes.is_some_and(|(writer, bytes)| writer.has_lost(bytes))
     }

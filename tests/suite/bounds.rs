@@ -249,7 +249,7 @@ fn old_versions_and_remote_slices_leave_no_memory_or_threads_behind() {
     }
     assert!(names_in(format!("/proc/{}/task", mount.stat("pid")).as_ref()).len() < 150);
 
-    let inodes = arrayfs::tree::Inodes::new(folder.tree("sources.a.path = 'a.zarr'"));
+    let inodes = arrayfs::fuse::Inodes::new(folder.tree("sources.a.path = 'a.zarr'"));
     let held = || inodes.tree.engine.shared().resident.within_budget();
     let before = held();
     for len in 1..20 {

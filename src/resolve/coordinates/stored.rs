@@ -7,7 +7,7 @@ use parking_lot::Mutex;
 
 use super::{Coordinates, Recipe, check_len};
 use crate::Result;
-use crate::change::{Tracked, retrying};
+use crate::change::Tracked;
 use crate::coordinates::{Coordinate, Outline, Scale};
 use crate::engine::{Engine, Stream};
 use crate::error::{Context, ErrorKind};
@@ -15,6 +15,7 @@ use crate::index::mapping::{Mapping, Take};
 use crate::index::picks::Picks;
 use crate::resolve::View;
 use crate::source::{Describe, Member, Neighbours, Origin};
+use crate::store::retrying;
 
 const REMEMBERED_COORDINATES: usize = 256;
 

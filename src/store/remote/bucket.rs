@@ -17,9 +17,8 @@ use url::Url;
 use super::redact;
 use super::retry::Attempts;
 use super::transport::{Fault, Refusal, client_for, root_cause, send};
-use crate::config::{Addressing, Credentials};
 use crate::error::Context;
-use crate::store::RemoteOptions;
+use crate::store::{Addressing, Credentials, RemoteOptions};
 use crate::{Error, Result, bail, ensure};
 
 #[derive(PartialEq, Eq, Hash)]

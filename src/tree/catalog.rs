@@ -6,15 +6,15 @@ use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 
-use crate::change::{Trust, retrying};
+use crate::change::Trust;
 use crate::clock::Moment;
 use crate::config::{At, Config, SourceDecl};
 use crate::engine::{Engine, Stream};
 use crate::error::{Context, ErrorKind};
-use crate::file::Published;
-use crate::resolve::{Parts, Surroundings, Value, resolve_source, resolve_view};
+use crate::file::check_header_is_used;
+use crate::resolve::{Findings, Parts, Published, Surroundings, Value, resolve_source, resolve_view};
 use crate::source::Opener;
-use crate::store::{Charge, Dating, Store, Verdict, Watch};
+use crate::store::{Charge, Dating, Store, Verdict, Watch, retrying};
 use crate::{Result, err, unique_number};
 
 pub struct Catalog {
@@ -149,7 +149,7 @@ impl Catalog {
         decl: &At<SourceDecl>,
         parts: &mut Option<Parts>,
         with_remote: bool,
-    ) -> Result<crate::resolve::Findings> {
+    ) -> Result<Findings> {
         decl.with(|decl| {
             let parts = match parts {
                 Some(parts) => parts,
@@ -174,6 +174,7 @@ impl Catalog {
             None => self.config.views[name].with(|decl| {
                 let inputs = Vec::from_iter(inputs.iter().map(|input| &input.value));
                 let value = resolve_view(decl, &inputs, surroundings)?;
+                check_header_is_used(decl)?;
                 let published = Published::declared(&value, decl, surroundings)?;
                 Ok((value, Some(published)))
             }),

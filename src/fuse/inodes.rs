@@ -12,13 +12,13 @@ use std::time::{Duration, Instant, SystemTime};
 
 use parking_lot::Mutex;
 
-use super::{Entry, File, STATUS_FOLDER, Status, Tree};
 use crate::change::FRESH_AT_LOOKUP;
 use crate::clock::Moment;
 use crate::error::ErrorKind;
+use crate::tree::{Entry, File, STATUS_FOLDER, Status, Tree};
 use crate::{Error, Result, err, hash_of, unique_number};
 
-pub const ROOT: u64 = 1;
+const ROOT: u64 = 1;
 /// In the status folder, this and a number name an inode that is open, whatever became of its path.
 pub const BY_NUMBER: &str = "inode-";
 /// An unlisted file there, with such a name for each inode that may have mapped pages to save.
@@ -107,7 +107,7 @@ pub enum Caching {
 impl Inodes {
     pub fn new(tree: Tree) -> Self {
         let mut table = Table::default();
-        let root = Inode::new("".into(), tree.attributes(&Entry::Folder), 0);
+        let root = Inode::new("".into(), Attributes::of(&Entry::Folder, &tree), 0);
         table.inodes.insert(ROOT, Inode { lookups: u64::MAX / 2, ..root });
         Self { tree, table: Mutex::new(table), retries: Mutex::default() }
     }
@@ -127,7 +127,7 @@ impl Inodes {
 
     /// The inode that a listed path would be given.
     pub fn peek(&self, path: &str) -> Result<u64> {
-        let path = self.tree.find(path, Duration::MAX)?.path;
+        let path = self.tree.usual_path(path)?;
         Ok(self.table.lock().number_of(&path))
     }
 
@@ -152,7 +152,7 @@ impl Inodes {
             Some(OPEN_FOR_WRITING) => (path.into(), Entry::Status(Status::Stats)),
             _ => self.tree.named_entry(path, FRESH_AT_LOOKUP)?,
         };
-        let (path, attributes) = (Arc::<str>::from(path), self.tree.attributes(&entry));
+        let (path, attributes) = (Arc::<str>::from(path), Attributes::of(&entry, &self.tree));
         let file = if let Entry::File(file) = entry { Some(file) } else { None };
         if let Some(retry) = self.retries.lock().get_mut(&(thread, path.clone())) {
             *retry = Retry { at: Instant::now(), looked_up: file.clone() };
@@ -356,17 +356,17 @@ impl Retry {
     }
 }
 
-impl Tree {
-    fn attributes(&self, entry: &Entry) -> Attributes {
+impl Attributes {
+    fn of(entry: &Entry, tree: &Tree) -> Self {
         let (kind, size, modified) = match entry {
-            Entry::Folder => (Kind::Folder, 0, self.opened),
+            Entry::Folder => (Kind::Folder, 0, tree.opened),
             Entry::File(file) => {
                 (Kind::File { is_writable: file.is_writable() }, file.size(), file.modified())
             }
-            Entry::Link(target) => (Kind::Link(target.clone()), target.as_os_str().len() as u64, self.opened),
-            Entry::Status(_) => (Kind::Status, 0, self.opened),
+            Entry::Link(target) => (Kind::Link(target.clone()), target.as_os_str().len() as u64, tree.opened),
+            Entry::Status(_) => (Kind::Status, 0, tree.opened),
         };
-        Attributes { kind, size, modified }
+        Self { kind, size, modified }
     }
 }
 

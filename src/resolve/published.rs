@@ -3,17 +3,15 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use super::{Content, Kind};
-use crate::config::{At, Order, ViewDecl};
+use super::{Surroundings, Value, View};
+use crate::config::{Order, ViewDecl};
 use crate::dtype::{Conversion, DType};
 use crate::engine::Stream;
-use crate::error::Context;
 use crate::index::checked_len;
 use crate::index::mapping::{Mapping, Take};
 use crate::index::run::edges_of;
 use crate::plan::{Node, Sharing};
-use crate::resolve::{Surroundings, Value, View};
-use crate::{Result, bail, err};
+use crate::{Result, bail};
 
 pub struct Published {
     pub dtype: DType,
@@ -57,19 +55,8 @@ impl Published {
             })
         });
         let dtype = decl.dtype.as_ref().map(|dtype| dtype.parse::<DType>()).transpose()?;
-        let header = decl.header.as_ref().map(|header| {
-            header.with(|reference| {
-                let is_not_raw = |path: &At<String>| Kind::of(path, true).is_ok_and(|kind| kind != Kind::Raw);
-                if decl.files.as_ref().is_some_and(|files| !files.is_empty() && files.iter().all(is_not_raw))
-                {
-                    return Err(err!(
-                        "`header` goes before the elements of a raw file, and `files` lists none"
-                    )
-                    .cure("add one, such as a .bin, or remove `header`"));
-                }
-                surroundings.side_file(reference)
-            })
-        });
+        let header =
+            decl.header.as_ref().map(|header| header.with(|reference| surroundings.side_file(reference)));
         let published =
             Self::new(value, split.transpose()?, decl.order, dtype.is_some_and(|dtype| dtype.big_endian))?;
         Ok(Self {
@@ -127,16 +114,9 @@ impl Published {
         self.stream.as_ref().map_or(0, |stream| stream.node.byte_count())
     }
 
-    /// Fails unless every item can be made into a file of this kind.
-    pub fn check_makes(&self, kind: Kind) -> Result<()> {
-        let check = |number| self.item(number)?.map_or(Ok(()), |item| Content::new(kind, &item).map(drop));
-        match (kind, &self.items) {
-            (Kind::Json, _) => Ok(()),
-            // Only these refuse some shapes, and only ragged items differ in theirs.
-            (Kind::Envi | Kind::Nrrd, Items::Ragged(views, _)) => (0..views.len() as u64)
-                .try_for_each(|number| check(number).context(|| format!("item {number}"))),
-            _ => check(0),
-        }
+    /// Whether its items may differ in shape.
+    pub fn is_ragged(&self) -> bool {
+        matches!(self.items, Items::Ragged(..))
     }
 
     /// A view that is neither ragged nor split is its own item 0.
