@@ -11,6 +11,7 @@ mod freshness;
 mod fuzz;
 mod kerchunk;
 mod language;
+mod layers;
 mod life;
 mod manners;
 mod model;
