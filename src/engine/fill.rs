@@ -116,6 +116,9 @@ impl Fill {
         began: Moment,
         services: &Arc<Services>,
     ) -> Result<Arc<Self>> {
+        // Buffers are reused as they are, so a gap in the plan would serve another view's bytes.
+        let planned: u64 = draft.plan.loads().map(Load::element_count).sum();
+        assert_eq!(planned, draft.elements.end - draft.elements.start, "the plan does not cover its window");
         let bytes = draft.byte_count();
         let (buffer, share) =
             (services.cache.memory.buffer(bytes as usize)?, reservation.split_off(Memory::footprint(bytes)));

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
 
-use super::pages::{HUGE_PAGE, Pages};
+use super::pages::{HUGE_PAGE, LARGEST_SMALL_PAGE, Pages};
 use crate::Result;
 use crate::store::Resident;
 
-/// Smaller buffers come from the allocator. It is also the largest size of a small page.
-const MAPPED_FROM: u64 = 64 << 10;
+/// Smaller buffers come from the allocator.
+const MAPPED_FROM: u64 = LARGEST_SMALL_PAGE as u64;
 /// Smaller buffers share huge pages, and so are mapped several at a time.
 const SHARED_PAGES_BELOW: u64 = 8 << 20;
 /// Fresh pages cost more than most decoding, so this much is kept for reuse.

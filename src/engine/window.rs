@@ -2,7 +2,7 @@
 
 use std::io::IoSlice;
 use std::ops::Range;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicPtr, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Weak};
 
 use parking_lot::{Condvar, Mutex};
@@ -21,7 +21,8 @@ pub struct Window {
     /// Bytes handed out so far.
     served: AtomicU64,
     pub sources: Sources,
-    target: Target<'static>,
+    /// That of `buffer`, which tasks write through while the window is shared.
+    start: AtomicPtr<u8>,
     progress: Mutex<Progress>,
     filled: Condvar,
     buffer: Buffer,
@@ -75,8 +76,8 @@ impl Window {
         mut buffer: Buffer,
         reservation: Reservation,
     ) -> Self {
-        // SAFETY: the bytes stay where they are while `buffer` lives, which is as long as the window.
-        let target = unsafe { Target::from_raw(buffer.as_mut_ptr(), buffer.len()) };
+        assert_eq!(buffer.len() as u64, (elements.end - elements.start) * element_size as u64);
+        let start = AtomicPtr::new(buffer.as_mut_ptr());
         let (progress, filled) =
             (Mutex::new(Progress { tasks_left: tasks, failures: Vec::new() }), Condvar::new());
         Self {
@@ -85,7 +86,7 @@ impl Window {
             tasks,
             served: 0.into(),
             sources,
-            target,
+            start,
             progress,
             filled,
             buffer,
@@ -105,7 +106,8 @@ impl Window {
     /// Only for one of its tasks, before [`finish_task`](Self::finish_task), and only to write
     /// elements that no other task writes.
     pub unsafe fn target(&self) -> Target<'_> {
-        self.target
+        // SAFETY: the buffer has these bytes while the window lives, and the caller promises the rest.
+        unsafe { Target::from_raw(self.start.load(Relaxed), self.byte_count() as usize) }
     }
 
     pub fn finish_task(&self, failures: impl IntoIterator<Item = (Range<u64>, Error)>) {

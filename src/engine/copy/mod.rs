@@ -11,8 +11,8 @@ use std::ops::Range;
 
 use crate::index::nest::{Loop, Nest};
 
-/// A buffer that copies write to. Whoever shares one between threads sees to it that no two of
-/// them write the same element.
+/// A buffer that copies write to. Like a reference to a `Cell`, it may be copied and cannot leave its
+/// thread. Threads that fill one window each make their own, by [`from_raw`](Self::from_raw).
 #[derive(Clone, Copy)]
 pub struct Target<'a> {
     start: *mut u8,
@@ -20,18 +20,14 @@ pub struct Target<'a> {
     buffer: PhantomData<&'a mut [u8]>,
 }
 
-// SAFETY: a target is only written, and threads that share one write different elements.
-unsafe impl Send for Target<'_> {}
-// SAFETY: as above.
-unsafe impl Sync for Target<'_> {}
-
 impl<'a> Target<'a> {
     pub fn new(buffer: &'a mut [u8]) -> Self {
         Self { start: buffer.as_mut_ptr(), len: buffer.len(), buffer: PhantomData }
     }
 
     /// # Safety
-    /// The bytes must stay valid for as long as the target is used.
+    /// The bytes must stay valid for as long as the target is used, and no other thread may touch those
+    /// that are written through it.
     pub unsafe fn from_raw(start: *mut u8, len: usize) -> Self {
         Self { start, len, buffer: PhantomData }
     }
