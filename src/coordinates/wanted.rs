@@ -20,8 +20,9 @@ pub struct Span {
 impl Span {
     /// The fewest turns east that bring a longitude onto it, if any do.
     pub fn turns_to(self, longitude: Coordinate) -> Option<i64> {
-        let turns = ((self.west - longitude.decimal()) / 360.0).ceil();
-        (longitude.decimal() + 360.0 * turns <= self.east).then_some(turns as i64)
+        let degrees = longitude.decimal();
+        let turns = ((self.west - degrees) / 360.0).ceil();
+        (degrees + 360.0 * turns <= self.east).then_some(turns as i64)
     }
 }
 

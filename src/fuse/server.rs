@@ -179,11 +179,14 @@ impl Server {
     /// the other would write its old page back over what has been saved, so it is made to read it again.
     pub fn flush(&self, handle: &Handle) -> Result<()> {
         self.inodes.tree.flush(&handle.file)?;
+        if !handle.file.writes_through() {
+            return Ok(());
+        }
         let is_twin =
             |other: &&Arc<Handle>| other.file.path == handle.file.path && other.inode != handle.inode;
         let twins =
             BTreeSet::from_iter(self.files.open.read().values().filter(is_twin).map(|twin| twin.inode));
-        for inode in twins.into_iter().filter(|_| handle.file.writes_through()) {
+        for inode in twins {
             // It fails only if the kernel has forgotten the inode, pages and all.
             let _ = self.notifier.get().map(|kernel| kernel.inval_inode(INodeNo(inode), 0, 0));
         }

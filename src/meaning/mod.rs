@@ -152,38 +152,32 @@ impl Meaning {
         element: Element,
         joined_axis: Option<usize>,
     ) -> Option<&'static str> {
+        self.packing_difference(other, joined_axis).or_else(|| {
+            let attribute = self.markers.by.first().or(other.markers.by.first())?;
+            (self.stated_markers(element) != other.stated_markers(element)).then_some(*attribute)
+        })
+    }
+
+    fn packing_difference(&self, other: &Self, joined_axis: Option<usize>) -> Option<&'static str> {
+        let packing = self.packing.as_ref().or(other.packing.as_ref())?;
         let factors =
-            |meaning: &Self| meaning.packing.as_ref().map_or((1.0, 0.0), |it| (it.scale, it.offset));
-        let (ours, theirs) = (factors(self), factors(other));
-        if let Some(packing) = self.packing.as_ref().or(other.packing.as_ref()) {
-            let (own, others) = (self.channels(), other.channels());
-            let are_joined = own.zip(others).is_some_and(|(a, b)| a.axis == b.axis && a.axis == joined_axis);
-            let scales = |meaning: &Self| meaning.packing.as_ref().map_or((None, vec![1.0]), Packing::scales);
-            match own.or(others) {
-                _ if ours.0 != theirs.0 => return Some(packing.by[0]),
-                _ if ours.1 != theirs.1 => return Some(packing.by[1]),
-                Some(channels) if scales(self) != scales(other) && !(are_joined && joined_axis.is_some()) => {
-                    return Some(channels.by);
-                }
-                _ => {}
-            }
+            |meaning: &Self| meaning.packing.as_ref().map_or([1.0, 0.0], |it| [it.scale, it.offset]);
+        if let Some(factor) = (0..2).find(|&factor| factors(self)[factor] != factors(other)[factor]) {
+            return Some(packing.by[factor]);
         }
-        let differing = self
-            .markers
-            .by
-            .iter()
-            .chain(&other.markers.by)
-            .find(|_| self.stated_markers(element) != other.stated_markers(element));
-        differing.copied()
+        let channels = self.channels().or(other.channels())?;
+        let is_joined = |meaning: &Self| {
+            joined_axis.is_some() && meaning.channels().is_some_and(|it| it.axis == joined_axis)
+        };
+        let scales = |meaning: &Self| meaning.packing.as_ref().map_or((None, vec![1.0]), Packing::scales);
+        (scales(self) != scales(other) && !(is_joined(self) && is_joined(other))).then_some(channels.by)
     }
 
     /// What is true of parts that are joined along `axis`.
     pub fn of_join(parts: &[&Self], element: Element, axis: usize) -> Self {
         let mut joined = parts[0].clone();
         let all = |is_shared: &dyn Fn(&Self) -> bool| parts.iter().all(|part| is_shared(part));
-        let packed_only = |meaning: &Self| Self { packing: meaning.packing.clone(), ..Self::default() };
-        let first = packed_only(parts[0]);
-        if !all(&|part| first.difference(&packed_only(part), element, Some(axis)).is_none()) {
+        if !all(&|part| parts[0].packing_difference(part, Some(axis)).is_none()) {
             joined.packing = None;
         }
         if let Some(channels) = joined.packing.as_mut().and_then(|packing| packing.channels.as_mut())
@@ -193,7 +187,8 @@ impl Meaning {
             channels.gains =
                 gains.collect::<Option<Vec<_>>>().map_or(channels.gains.clone(), |all| all.concat().into());
         }
-        if !all(&|part| part.stated_markers(element) == parts[0].stated_markers(element)) {
+        let markers = parts[0].stated_markers(element);
+        if !all(&|part| part.stated_markers(element) == markers) {
             joined.markers = Stated::default();
         }
         joined.default_fill.take_if(|fill| parts.iter().any(|part| part.default_fill != Some(*fill)));

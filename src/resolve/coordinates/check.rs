@@ -50,12 +50,8 @@ impl<'a> JoinCheck<'a> {
     }
 
     fn check_units(&self) -> Result<()> {
-        let units = |(name, part): &'a (String, View)| Some((name, part.meaning.units.value.as_deref()?));
-        let mut all = self.parts.iter().filter_map(units);
-        let Some((first_name, first)) = all.next() else { return Ok(()) };
-        all.find(|(_, units)| !are_same_units(units, first)).map_or(Ok(()), |(name, units)| {
-            Err(refusal(name, first_name, err!("its `units` are {units:?}, not {first:?}")))
-        })
+        let units = |(name, part): &'a (String, View)| Some((&**name, part.meaning.units.value.as_deref()?));
+        check_same_units(self.parts.iter().filter_map(units), "its `units`")
     }
 
     /// Says whether any part has coordinates on the joined axis.
@@ -145,10 +141,15 @@ fn check_scales(axis: Axis, outlines: &Outlines) -> Result<()> {
             err!("by its `units` or `positive`, {axis} points another way"),
         ));
     }
-    let mut all = outlines.iter().filter_map(|(name, outline)| Some((name, outline.scale.units.as_deref()?)));
+    let units = outlines.iter().filter_map(|(name, outline)| Some((*name, outline.scale.units.as_deref()?)));
+    check_same_units(units, &format!("the `units` of {axis}"))
+}
+
+/// `all` has the name and the units of each part that has any.
+fn check_same_units<'a>(mut all: impl Iterator<Item = (&'a str, &'a str)>, subject: &str) -> Result<()> {
     let Some((first_name, first)) = all.next() else { return Ok(()) };
     all.find(|(_, units)| !are_same_units(units, first)).map_or(Ok(()), |(name, units)| {
-        Err(refusal(name, first_name, err!("the `units` of {axis} are {units:?}, not {first:?}")))
+        Err(refusal(name, first_name, err!("{subject} are {units:?}, not {first:?}")))
     })
 }
 
